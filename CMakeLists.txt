@@ -1,0 +1,48 @@
+cmake_minimum_required(VERSION 3.25)
+project(kiln VERSION 0.1.0 LANGUAGES C CXX)
+
+option(KILN_TESTS "Build the tests" ON)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-restrict)  # g++ 12 misreads std::string.
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${CMAKE_SOURCE_DIR} ${CCACHE})
+endif()
+find_package(Threads REQUIRED)
+
+# Everything below the C ABI. The library, the command and the tests all link it.
+add_library(kiln_core STATIC)
+target_include_directories(kiln_core PUBLIC src include ${CMAKE_BINARY_DIR}/generated)
+target_link_libraries(kiln_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+# Adds the .cpp files directly inside each folder of src/.
+function(kiln_sources)
+  foreach(folder IN LISTS ARGN)
+    file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${folder}/*.cpp)
+    target_sources(kiln_core PRIVATE ${sources})
+  endforeach()
+endfunction()
+
+kiln_sources(core graph reference import import/onnx optimize optimize/rules optimize/lowering backend plan compile
+             runtime image)
+
+# Parts with build rules of their own.
+file(GLOB parts CONFIGURE_DEPENDS cmake/parts/*.cmake)
+foreach(part IN LISTS parts)
+  include(${part})
+endforeach()
+
+if(KILN_TESTS)
+  include(cmake/tests.cmake)
+endif()

@@ -1,0 +1,87 @@
+// What a back end runs: fused groups that read and write strided views of buffers.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace kiln {
+
+struct Buffer {
+  enum class Role : uint8_t { input, output, constant, activation };
+  Role role = Role::activation;
+  DType dtype = DType::f32;
+  Dim elements;
+  Tensor constant;  ///< Dense. It is converted to `dtype` on its way to the device.
+};
+
+/// Element `index` lies `offset + Σ index[a] * strides[a]` elements into the buffer. A stride may be 0 or negative,
+/// and says nothing along an axis of size 1. On a GPU the buffer starts at a multiple of 16 bytes.
+struct View {
+  int buffer = -1;
+  DType dtype = DType::f32;
+  Shape shape;
+  Shape strides;
+  Dim offset;
+  bool constant = false;  ///< Known at load, so a kernel may pack it, or read it before earlier kernels end.
+
+  int rank() const { return static_cast<int>(shape.size()); }
+  bool operator==(const View&) const = default;
+};
+
+/// output = epilogue(op(operands...), extras...)
+///
+/// `op` is Identity, Iota, Gather, Reduce, Softmax, Norm, MatMul, Attention, Conv, ConvTranspose, Pool or Resize, with
+/// axes in their logical order: layout shows only in strides. Broadcasts are spelled out with strides of 0, so every
+/// extra has the output's shape, both sides of a MatMul have its batch axes, and the bias of Attention is
+/// [B, H, S, T]. The result of `op` is input 0 of the epilogue, unrounded; extra i is input i + 1.
+///
+/// A view's type is how it is stored. Among f16, bf16 and f32 it may differ from the type that the epilogue names and
+/// from that of the other operands; all three are read into FP32, and rounded once when they are stored.
+/// The output overlaps no input, and none of its elements is written twice.
+struct Group {
+  Op op;
+  std::vector<View> operands;
+  Expr epilogue;
+  std::vector<View> extras;
+  View output;
+  /// With anything but `fp32`, a product may round its FP32 operands to TF32.
+  Precision precision = Precision::fp32;
+  Origin origin;
+
+  /// Operands, then extras.
+  size_t input_count() const { return operands.size() + extras.size(); }
+  const View& input(size_t number) const {
+    return number < operands.size() ? operands[number] : extras.at(number - operands.size());
+  }
+  /// The type in which `op` gives its result.
+  DType result_dtype() const;
+  /// All that a kernel depends on, and nothing else: groups with one signature share their tuning and their code.
+  /// Of an offset it holds only the alignment.
+  std::string signature() const;
+  /// Multiplications and additions of the main operator, computed directly.
+  double flops(const Bindings& sizes) const;
+  /// Every distinct element read or written, once.
+  double bytes(const Bindings& sizes) const;
+};
+
+/// An input or output of the network as the caller passes it: dense and row-major in `type`.
+struct Port {
+  std::string name;
+  Type type;
+  int buffer = -1;
+};
+
+/// Groups run one after the other.
+struct Schedule {
+  std::vector<Buffer> buffers;
+  std::vector<Group> groups;
+  std::vector<Port> inputs, outputs;
+};
+
+/// The greatest power of two, at most 16, that divides the view's byte offset.
+int64_t offset_alignment(const View& view);
+
+}  // namespace kiln

@@ -1,0 +1,34 @@
+// The pipeline from a graph to a plan.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "plan/plan.h"
+
+namespace kiln {
+
+struct DeviceRequest {
+  std::string device = "auto";  ///< "auto", "cpu", "cuda" or "cuda:N".
+  int threads = 0;
+};
+
+/// "auto" takes the GPU if there is a usable one, and says which it took and why.
+std::shared_ptr<Device> open_device(const DeviceRequest& request, const Log& log);
+
+struct BuildSettings {
+  PlanOptions options;
+  DeviceRequest device;
+  std::vector<std::string> architectures;  ///< CUDA architectures to hold kernels for as well, chosen without timing.
+  /// Unset for the one in the user's cache folder; empty for none.
+  std::optional<std::string> timing_cache;
+  /// A wrong candidate fails the build instead of being dropped with a warning.
+  bool strict = false;
+};
+
+/// Simplifies, lowers and tunes.
+PlanData build_plan(const Graph& imported, const BuildSettings& settings, const Log& log);
+
+}  // namespace kiln

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace kiln {
+
+/// Plans store these numbers: only append.
+enum class DType : uint8_t { boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64 };
+
+/// How a build computes with FP32 tensors. Plans store these numbers: only append.
+enum class Precision : uint8_t { fp32, tf32, fp16 };
+
+constexpr bool is_floating(DType type) { return type >= DType::f16; }
+constexpr bool is_signed_integer(DType type) { return type >= DType::i8 && type <= DType::i64; }
+constexpr bool is_unsigned_integer(DType type) { return type >= DType::u8 && type <= DType::u64; }
+constexpr bool is_integer(DType type) { return is_signed_integer(type) || is_unsigned_integer(type); }
+
+/// FP16 and BF16 are storage types: their arithmetic is done in FP32.
+constexpr DType computed_as(DType type) { return type == DType::f16 || type == DType::bf16 ? DType::f32 : type; }
+
+size_t size_of(DType type);
+std::string_view name_of(DType type);
+std::string_view name_of(Precision precision);
+std::optional<DType> dtype_named(std::string_view name);
+
+inline constexpr float largest_f16 = 65504;
+
+/// Conversions round to the nearest value, ties to even.
+uint16_t to_f16(float value);
+uint16_t to_bf16(float value);
+float from_f16(uint16_t bits);
+float from_bf16(uint16_t bits);
+
+}  // namespace kiln

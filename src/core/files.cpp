@@ -1,0 +1,86 @@
+#include "core/files.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdlib>
+#include <system_error>
+#include <utility>
+
+#include "core/error.h"
+
+namespace kiln {
+namespace {
+
+struct Unmap {
+  size_t size;
+  void operator()(const std::byte* start) const { munmap(const_cast<std::byte*>(start), size); }
+};
+
+[[noreturn]] void fail_file(const std::string& path, std::string_view action, int code) {
+  const bool machine = code == ENOSPC || code == EDQUOT || code == EIO || code == ENOMEM || code == EFBIG;
+  throw Failure(machine ? Fault::machine : Fault::input,
+                strf("{}: cannot {} it: {}", path, action, std::generic_category().message(code)));
+}
+
+}  // namespace
+
+Blob map_file(const std::string& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0) fail_file(path, "open", errno);
+  if (!S_ISREG(status.st_mode)) fail("{}: is {}, not a file", path, S_ISDIR(status.st_mode) ? "a folder" : "a stream");
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) fail_file(path, "open", errno);
+  const auto size = static_cast<size_t>(status.st_size);
+  void* start = size == 0 ? nullptr : mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  const int code = errno;
+  close(descriptor);
+  if (start == MAP_FAILED) fail_file(path, "read", code);
+  if (size == 0) return {};
+  return {{static_cast<const std::byte*>(start), Unmap{size}}, size};
+}
+
+void release_pages(const Blob& bytes) {
+  if (std::get_deleter<Unmap>(bytes.data) == nullptr) return;
+  const size_t lead = reinterpret_cast<uintptr_t>(bytes.data.get()) % static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  madvise(const_cast<std::byte*>(bytes.data.get()) - lead, bytes.size + lead, MADV_DONTNEED);
+}
+
+FileWriter::FileWriter(std::string path) : path_(std::move(path)) {
+  static std::atomic<int> serial;
+  struct stat status{};
+  if (stat(path_.c_str(), &status) != 0 || S_ISREG(status.st_mode)) {
+    temporary_ = strf("{}.{}-{}.part", path_, getpid(), serial++);
+  }
+  file_ = std::fopen((temporary_.empty() ? path_ : temporary_).c_str(), "wb");
+  if (file_ == nullptr) fail_file(path_, "write", errno);
+}
+
+FileWriter::~FileWriter() {
+  if (file_ != nullptr) std::fclose(file_);
+  if (!temporary_.empty()) std::remove(temporary_.c_str());
+}
+
+void FileWriter::write(std::string_view bytes) {
+  if (bytes.empty()) return;
+  if (std::fwrite(bytes.data(), 1, bytes.size(), file_) != bytes.size()) fail_file(path_, "write", errno);
+}
+
+void FileWriter::commit() {
+  if (std::fclose(std::exchange(file_, nullptr)) != 0) fail_file(path_, "write", errno);
+  if (!temporary_.empty() && std::rename(temporary_.c_str(), path_.c_str()) != 0) fail_file(path_, "write", errno);
+  temporary_.clear();
+}
+
+std::string cache_folder() {
+  const char* cache = std::getenv("XDG_CACHE_HOME");
+  if (cache != nullptr && *cache != 0) return strf("{}/kiln", cache);
+  const char* home = std::getenv("HOME");
+  return home != nullptr && *home != 0 ? strf("{}/.cache/kiln", home) : "";
+}
+
+}  // namespace kiln

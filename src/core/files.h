@@ -1,0 +1,39 @@
+// Paths are UTF-8 strings throughout.
+#pragma once
+
+#include <cstdio>
+#include <string>
+#include <string_view>
+
+#include "core/tensor.h"
+
+namespace kiln {
+
+/// Maps a whole file for reading. The failure names the file.
+Blob map_file(const std::string& path);
+
+/// Lets the system take back the pages of a mapped file. They are read again if they are used again.
+/// Bytes that are not part of a mapped file are left alone.
+void release_pages(const Blob& bytes);
+
+/// Writes under a temporary name, so that an existing file stays as it was until `commit`.
+class FileWriter {
+ public:
+  explicit FileWriter(std::string path);
+  FileWriter(const FileWriter&) = delete;
+  FileWriter& operator=(const FileWriter&) = delete;
+  ~FileWriter();
+
+  void write(std::string_view bytes);
+  void commit();
+
+ private:
+  std::string path_;
+  std::string temporary_;  ///< Empty for a device or a pipe, which is written in place.
+  std::FILE* file_ = nullptr;
+};
+
+/// Kiln's folder in the user's cache; empty if the user has none. It may not exist yet.
+std::string cache_folder();
+
+}  // namespace kiln

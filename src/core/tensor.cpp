@@ -1,0 +1,241 @@
+#include "core/tensor.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <new>
+#include <type_traits>
+
+#include "core/error.h"
+
+namespace kiln {
+namespace {
+
+constexpr std::align_val_t host_alignment{64};
+
+struct Half {
+  uint16_t bits;
+};
+struct Brain {
+  uint16_t bits;
+};
+struct Flag {
+  uint8_t bits;
+};
+
+template <class Visit>
+auto with_type(DType dtype, Visit visit) {
+  switch (dtype) {
+    case DType::boolean: return visit(Flag{});
+    case DType::i8: return visit(int8_t{});
+    case DType::i16: return visit(int16_t{});
+    case DType::i32: return visit(int32_t{});
+    case DType::i64: return visit(int64_t{});
+    case DType::u8: return visit(uint8_t{});
+    case DType::u16: return visit(uint16_t{});
+    case DType::u32: return visit(uint32_t{});
+    case DType::u64: return visit(uint64_t{});
+    case DType::f16: return visit(Half{});
+    case DType::bf16: return visit(Brain{});
+    case DType::f32: return visit(float{});
+    case DType::f64: return visit(double{});
+  }
+  fail_internal("unknown element type");
+}
+
+template <class To, class From>
+To convert(From value) {
+  if constexpr (std::is_same_v<To, From>) {
+    return value;
+  } else if constexpr (std::is_same_v<From, Half>) {
+    return convert<To>(from_f16(value.bits));
+  } else if constexpr (std::is_same_v<From, Brain>) {
+    return convert<To>(from_bf16(value.bits));
+  } else if constexpr (std::is_same_v<From, Flag>) {
+    return convert<To>(value.bits != 0 ? 1 : 0);
+  } else if constexpr (std::is_same_v<To, Half>) {
+    return {to_f16(static_cast<float>(value))};
+  } else if constexpr (std::is_same_v<To, Brain>) {
+    return {to_bf16(static_cast<float>(value))};
+  } else if constexpr (std::is_same_v<To, Flag>) {
+    return {static_cast<uint8_t>(value != 0)};
+  } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
+    using Limits = std::numeric_limits<To>;
+    if (std::isnan(value)) return 0;
+    if (value <= static_cast<From>(Limits::min())) return Limits::min();
+    return value >= static_cast<From>(Limits::max()) ? Limits::max() : static_cast<To>(value);
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+/// Goes through memcpy, since the elements may lie at any address.
+template <class To, class From>
+void convert_line(const std::byte* from, int64_t from_step, std::byte* to, int64_t to_step, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    From value;
+    std::memcpy(&value, from + i * from_step, sizeof(From));
+    const To converted = convert<To>(value);
+    std::memcpy(to + i * to_step, &converted, sizeof(To));
+  }
+}
+
+using LineConverter = void (*)(const std::byte*, int64_t, std::byte*, int64_t, int64_t);
+
+LineConverter line_converter(DType from, DType to) {
+  return with_type(from, [to]<class From>(From) {
+    return with_type(to, []<class To>(To) -> LineConverter { return convert_line<To, From>; });
+  });
+}
+
+void convert_one(DType from_type, const void* from, DType to_type, void* to) {
+  line_converter(from_type, to_type)(static_cast<const std::byte*>(from), 0, static_cast<std::byte*>(to), 0, 1);
+}
+
+size_t byte_count(DType dtype, const Ints& shape) {
+  return static_cast<size_t>(element_count({element_count(shape), static_cast<int64_t>(size_of(dtype))}));
+}
+
+}  // namespace
+
+std::string Type::text() const { return strf("{}{}", name_of(dtype), describe(shape)); }
+
+std::shared_ptr<std::byte> allocate_host(size_t bytes) {
+  void* memory = ::operator new(std::max<size_t>(bytes, 1), host_alignment, std::nothrow);
+  if (memory == nullptr) {
+    fail_machine("out of memory: {} more is needed on the host; use a smaller batch or free some memory",
+                 describe_bytes(bytes));
+  }
+  return {static_cast<std::byte*>(memory), [](std::byte* block) { ::operator delete(block, host_alignment); }};
+}
+
+Blob Blob::copy_of(std::string_view bytes) {
+  const std::shared_ptr<std::byte> memory = allocate_host(bytes.size());
+  std::ranges::copy(bytes, reinterpret_cast<char*>(memory.get()));
+  return {memory, bytes.size()};
+}
+
+int64_t element_count(const Ints& shape) {
+  int64_t count = 1;
+  for (const int64_t size : shape) {
+    if (size < 0 || __builtin_mul_overflow(count, size, &count)) fail("[{}] is no possible shape", join(shape, ", "));
+  }
+  return count;
+}
+
+Ints dense_strides(const Ints& shape) { return evaluate(dense_strides(to_shape(shape))); }
+
+void copy_elements(const Strided& from, const Strided& to) {
+  ensure(from.shape == to.shape, "a copy between unequal shapes");
+  if (element_count(from.shape) == 0) return;
+  struct Loop {
+    int64_t count, from_step, to_step;
+  };
+  const auto from_size = static_cast<int64_t>(size_of(from.dtype));
+  const auto to_size = static_cast<int64_t>(size_of(to.dtype));
+  std::vector<Loop> loops;  // Innermost first.
+  for (size_t axis = from.shape.size(); axis-- > 0;) {
+    const Loop loop{from.shape[axis], from.strides[axis] * from_size, to.strides[axis] * to_size};
+    if (loop.count == 1) continue;
+    if (!loops.empty() && loop.from_step == loops.back().from_step * loops.back().count &&
+        loop.to_step == loops.back().to_step * loops.back().count) {
+      loops.back().count *= loop.count;
+    } else {
+      loops.push_back(loop);
+    }
+  }
+  if (loops.empty()) loops.push_back({1, from_size, to_size});
+
+  const Loop line = loops[0];
+  const bool plain = from.dtype == to.dtype && line.from_step == from_size && line.to_step == to_size;
+  const LineConverter convert_run = line_converter(from.dtype, to.dtype);
+  const auto* source = static_cast<const std::byte*>(from.data);
+  auto* target = static_cast<std::byte*>(to.data);
+  Ints index(loops.size(), 0);
+  for (size_t level = 0; level < loops.size();) {
+    if (plain) {
+      std::memcpy(target, source, static_cast<size_t>(line.count * to_size));
+    } else {
+      convert_run(source, line.from_step, target, line.to_step, line.count);
+    }
+    for (level = 1; level < loops.size(); ++level) {
+      const Loop& loop = loops[level];
+      const int64_t move = index[level] + 1 < loop.count ? 1 : 1 - loop.count;
+      index[level] += move;
+      source += move * loop.from_step;
+      target += move * loop.to_step;
+      if (move == 1) break;
+    }
+  }
+}
+
+Tensor::Tensor(DType dtype, Ints shape) : dtype_(dtype), shape_(std::move(shape)) {
+  const size_t size = byte_count(dtype_, shape_);
+  bytes_ = {allocate_host(size), size};
+}
+
+Tensor::Tensor(DType dtype, Ints shape, Blob bytes)
+    : dtype_(dtype), shape_(std::move(shape)), bytes_(std::move(bytes)) {
+  const size_t size = byte_count(dtype_, shape_);
+  if (size != bytes_.size) fail("{} takes {} bytes, but {} are there", type().text(), size, bytes_.size);
+}
+
+Tensor Tensor::of_reals(DType dtype, Ints shape, const std::vector<double>& values) {
+  const std::string_view bytes(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(double));
+  return Tensor(DType::f64, std::move(shape), Blob::copy_of(bytes)).converted(dtype);
+}
+
+Tensor Tensor::of_integers(DType dtype, Ints shape, const Ints& values) {
+  const std::string_view bytes(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(int64_t));
+  return Tensor(DType::i64, std::move(shape), Blob::copy_of(bytes)).converted(dtype);
+}
+
+Strided Tensor::strided() const {
+  return {const_cast<std::byte*>(bytes_.data.get()), dtype_, shape_, dense_strides(shape_)};
+}
+
+void* Tensor::typed_data(size_t element_bytes) const {
+  ensure(element_bytes == size_of(dtype_), "a tensor was read as another type");
+  ensure(reinterpret_cast<uintptr_t>(bytes_.data.get()) % element_bytes == 0, "a tensor is not aligned");
+  return const_cast<std::byte*>(bytes_.data.get());
+}
+
+double Tensor::real_at(int64_t index) const {
+  double value = 0;
+  convert_one(dtype_, bytes_.data.get() + index * size_of(dtype_), DType::f64, &value);
+  return value;
+}
+
+int64_t Tensor::integer_at(int64_t index) const {
+  int64_t value = 0;
+  convert_one(dtype_, bytes_.data.get() + index * size_of(dtype_), DType::i64, &value);
+  return value;
+}
+
+void Tensor::set_real(int64_t index, double value) {
+  convert_one(DType::f64, &value, dtype_, const_cast<std::byte*>(bytes_.data.get()) + index * size_of(dtype_));
+}
+
+void Tensor::set_integer(int64_t index, int64_t value) {
+  convert_one(DType::i64, &value, dtype_, const_cast<std::byte*>(bytes_.data.get()) + index * size_of(dtype_));
+}
+
+Tensor Tensor::aligned() const {
+  if (reinterpret_cast<uintptr_t>(bytes_.data.get()) % size_of(dtype_) == 0) return *this;
+  return {dtype_, shape_, Blob::copy_of(bytes_.view())};
+}
+
+Tensor Tensor::converted(DType dtype) const {
+  if (dtype == dtype_) return aligned();
+  Tensor result(dtype, shape_);
+  copy_elements(strided(), result.strided());
+  return result;
+}
+
+bool Tensor::operator==(const Tensor& other) const {
+  if (dtype_ != other.dtype_ || shape_ != other.shape_) return false;
+  return bytes_.data == other.bytes_.data || bytes_.view() == other.bytes_.view();
+}
+
+}  // namespace kiln

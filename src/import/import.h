@@ -1,0 +1,36 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/log.h"
+#include "graph/graph.h"
+
+namespace kiln {
+
+struct ImportOptions {
+  /// Fixes inputs' shapes, in the model's order of axes. A named dimension that one fixes is fixed everywhere.
+  std::map<std::string, Ints> shapes;
+  /// Bounds of named dimensions. Others get `any_size`.
+  std::map<std::string, Interval> dims;
+  /// If not empty, these tensors, inner ones too, are the only outputs.
+  std::vector<std::string> outputs;
+  /// Inputs to turn into constants, with their values as text: "false", "0.5", "1,2,3".
+  std::map<std::string, std::string> constants;
+};
+
+/// A model as the user gave it.
+struct ModelSource {
+  Blob bytes;
+  std::string name;    ///< For messages: the path, or "model in memory".
+  std::string folder;  ///< Where external data lies; empty if it is not from a file.
+
+  static ModelSource from_file(const std::string& path);
+};
+
+/// Tells the format by content. Every failure names the model. Constants share the bytes of the source.
+std::unique_ptr<Graph> import_model(const ModelSource& source, const ImportOptions& options, const Log& log);
+
+}  // namespace kiln

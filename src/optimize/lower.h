@@ -1,0 +1,16 @@
+#pragma once
+
+#include "backend/schedule.h"
+
+namespace kiln {
+
+struct LowerOptions {
+  Precision precision = Precision::fp32;
+  bool half_io = false;           ///< FP32 inputs and outputs are passed as FP16.
+  bool channels_last_io = false;  ///< Those with four axes are passed as [N, H, W, C].
+};
+
+/// Chooses each value's storage type and layout, and fuses. The same graph and options give the same schedule.
+Schedule lower(const Graph& graph, const LowerOptions& options);
+
+}  // namespace kiln

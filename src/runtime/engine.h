@@ -1,0 +1,83 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "plan/plan.h"
+
+namespace kiln::runtime {
+
+/// A plan loaded on a device. Immutable, and shared by threads.
+class Engine {
+ public:
+  /// `tuning` must suit the device (see `compile/load.h`). Nothing of the plan's file is kept.
+  Engine(const PlanData& plan, const Tuning& tuning, std::shared_ptr<Device> device);
+  ~Engine();
+
+  Device& device() const;
+  const std::vector<Port>& inputs() const;
+  const std::vector<Port>& outputs() const;
+  /// Of each open dimension; `usual` is what it was tuned for.
+  const std::map<std::string, DimRange>& dims() const;
+  size_t weight_bytes() const;
+
+ private:
+  friend class Context;
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+struct LayerProfile {
+  Origin origin;
+  std::string op, kernel;
+  Type output;
+  double seconds = 0;
+  double flops = 0, bytes = 0;
+  double floor_seconds = 0;  ///< At the hardware's limit.
+};
+
+struct MemoryUse {
+  size_t weights = 0;
+  size_t arena = 0;      ///< Activations and scratch.
+  size_t live_peak = 0;  ///< The most of those that are alive at once: no arena could be smaller.
+  size_t ports = 0;      ///< The inputs and outputs that the context holds.
+};
+
+/// The state of one run at a time: shapes, buffers and the arena. One for each thread.
+class Context {
+ public:
+  explicit Context(std::shared_ptr<const Engine> engine);
+  ~Context();
+
+  const Engine& engine() const;
+  /// Needed only for an input with open dimensions.
+  void set_shape(size_t input, const Ints& shape);
+  /// These fail until the shapes that they depend on are set.
+  Ints input_shape(size_t input) const;
+  Ints output_shape(size_t output) const;
+
+  /// Copies host memory in. `dtype` and `bytes` are checked.
+  void set_input(size_t input, DType dtype, const void* data, size_t bytes);
+  /// Uses the caller's memory on the engine's device, with no copy, until it is bound again or set. Null unbinds.
+  void bind_input(size_t input, const void* data, size_t bytes);
+  void bind_output(size_t output, void* data, size_t bytes);
+
+  /// Starts a run on the caller's CUDA stream, or on the context's own. On a CPU it runs at once.
+  void enqueue(std::optional<void*> stream = std::nullopt);
+  void wait();
+  /// An output of the last run in host memory, valid until the next. Waits for the run.
+  Tensor output(size_t output);
+
+  /// The device's time for each of `runs` back-to-back runs.
+  double seconds_per_run(int runs);
+  std::vector<LayerProfile> profile();
+  MemoryUse memory();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace kiln::runtime
