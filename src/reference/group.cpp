@@ -1,0 +1,36 @@
+#include "reference/group.h"
+
+#include "core/error.h"
+#include "reference/formula.h"
+
+namespace kiln::reference {
+namespace {
+
+Tensor tabulate(const Group& group, const std::vector<Strided>& inputs, const Ints* positions, const Bindings& sizes) {
+  ensure(inputs.size() == group.input_count(), "a group got the wrong number of inputs");
+  const Ints shape = kiln::evaluate(group.output.shape, sizes);
+  const auto first_extra = inputs.begin() + std::ssize(group.operands);
+  const Formula main = formula(group.op, {inputs.begin(), first_extra}, shape, sizes);
+  const Operands extras(first_extra, inputs.end());
+  const bool needs_main = group.epilogue.uses_input(0);
+  Calculator epilogue(group.epilogue);
+  std::vector<Scalar> values(extras.size() + 1);
+  const Formula fused{group.epilogue.dtype(), [&](const Ints& index) {
+                        if (needs_main) values[0] = main.at(index);
+                        for (size_t i = 0; i < extras.size(); ++i) values[i + 1] = extras[i].at(index);
+                        return epilogue(values);
+                      }};
+  return tabulate(fused, is_floating(fused.dtype) ? DType::f64 : fused.dtype, shape, positions);
+}
+
+}  // namespace
+
+Tensor evaluate(const Group& group, const std::vector<Strided>& inputs, const Bindings& sizes) {
+  return tabulate(group, inputs, nullptr, sizes);
+}
+
+Tensor sample(const Group& group, const std::vector<Strided>& inputs, const Ints& positions, const Bindings& sizes) {
+  return tabulate(group, inputs, &positions, sizes);
+}
+
+}  // namespace kiln::reference
