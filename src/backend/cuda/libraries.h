@@ -1,0 +1,68 @@
+// Finding and opening NVIDIA's libraries.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace kiln::cuda {
+
+/// Never closed: NVIDIA's libraries keep threads and exit handlers.
+class SharedLibrary {
+ public:
+  explicit SharedLibrary(std::string path);
+
+  explicit operator bool() const { return handle_ != nullptr; }
+  /// Why it did not open.
+  const std::string& error() const { return error_; }
+  /// Null if it is not there.
+  void* find(const char* symbol) const;
+  /// Fails if it is not there.
+  template <class Function>
+  void bind(Function*& function, const char* symbol) const {
+    function = reinterpret_cast<Function*>(require(symbol));
+  }
+
+ private:
+  void* require(const char* symbol) const;
+
+  std::string path_, error_;
+  void* handle_ = nullptr;
+};
+
+enum class Component : uint8_t { nvrtc, cublaslt, cudnn };
+
+/// "NVRTC", "cuBLASLt", "cuDNN".
+std::string_view name_of(Component component);
+
+/// One copy of a library, as far as its files tell. Nothing has been loaded.
+struct Copy {
+  std::string path;
+  std::string source;  ///< What led to its folder: "KILN_CUDA_PATH", "pip".
+  int major = 0;       ///< Its own.
+  int cuda_major = 0;  ///< Of the CUDA that it was built for; 0 if that is not known.
+
+  std::string folder() const { return path.substr(0, path.rfind('/')); }
+};
+
+/// Every copy, in order of preference.
+std::vector<Copy> find_copies(Component component);
+
+/// Why the copy cannot be used with a driver of that version (0 for none, which rules nothing out); empty if it can.
+std::string objection_to(Component component, const Copy& copy, int driver_version);
+
+/// The copies that suit the installed driver.
+std::vector<Copy> usable_copies(Component component);
+
+/// The command that installs a copy that suits that driver.
+std::string install_command(Component component, int driver_version);
+
+/// NVRTC's built-in headers, which it opens by their bare name. Unset if they are not beside it.
+std::optional<std::string> nvrtc_builtins(const Copy& copy);
+
+/// What to open for the driver: a file in KILN_CUDA_PATH, or else its name, for the system's loader.
+std::string driver_path();
+
+}  // namespace kiln::cuda
