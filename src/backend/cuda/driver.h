@@ -53,7 +53,7 @@ enum class FunctionAttribute : int {
 };
 
 enum class PointerAttribute : int { memory_type = 2 };
-enum class MemoryType : int { host = 1, device = 2 };
+enum class MemoryType : int { unknown, host, device };
 enum class CaptureMode : int { global, this_thread, relaxed };
 enum class CaptureStatus : int { none, active, invalidated };
 inline constexpr unsigned stream_non_blocking = 1;
@@ -109,7 +109,6 @@ struct GraphUpdateReport {
   X(device_get_attribute, cuDeviceGetAttribute, int* value, DeviceAttribute attribute, int device) \
   X(device_total_mem, cuDeviceTotalMem_v2, size_t* bytes, int device) \
   X(primary_ctx_retain, cuDevicePrimaryCtxRetain, void** context, int device) \
-  X(primary_ctx_release, cuDevicePrimaryCtxRelease_v2, int device) \
   X(ctx_get_current, cuCtxGetCurrent, void** context) \
   X(ctx_push_current, cuCtxPushCurrent_v2, void* context) \
   X(ctx_pop_current, cuCtxPopCurrent_v2, void** context) \
@@ -135,7 +134,8 @@ struct GraphUpdateReport {
   X(mem_alloc, cuMemAlloc_v2, void** address, size_t bytes) \
   X(mem_free, cuMemFree_v2, void* address) \
   X(mem_get_info, cuMemGetInfo_v2, size_t* free, size_t* total) \
-  X(pointer_get_attribute, cuPointerGetAttribute, void* value, PointerAttribute attribute, const void* address) \
+  X(pointer_get_attributes, cuPointerGetAttributes, unsigned count, PointerAttribute* attributes, void** values, \
+    const void* address) \
   X(memset_d8_async, cuMemsetD8Async, void* to, uint8_t byte, size_t bytes, void* stream) \
   X(memcpy_async, cuMemcpyAsync, void* to, const void* from, size_t bytes, void* stream) \
   X(stream_create, cuStreamCreate, void** stream, unsigned flags) \

@@ -165,14 +165,12 @@ std::vector<Folder> search_folders(Component component) {
   return folders;
 }
 
-/// cuDNN's file names are the same for every CUDA, and loading one copy to ask would bar all others. But its graph
-/// library holds the name of the cuBLASLt that it opens.
+/// cuDNN's file names are the same for every CUDA, and loading one copy to ask would bar all others. But pip's record
+/// of the package tells.
 int cuda_major_of_cudnn(const Copy& copy) {
-  const Blob bytes = contents(strf("{}/libcudnn_graph.so.{}", copy.folder(), copy.major));
-  const std::string_view text = bytes.view();
-  const std::string_view prefix = naming(Component::cublaslt).file_prefix;
-  const size_t at = text.find(prefix);
-  return at == std::string_view::npos ? 0 : leading_number(text.substr(at + prefix.size()));
+  constexpr std::string_view prefix = "nvidia_cudnn_cu";
+  const Paths records = matches(copy.folder(), strf("../../../{}*.dist-info", prefix));
+  return records.size() == 1 ? leading_number(records[0].substr(records[0].rfind(prefix) + prefix.size())) : 0;
 }
 
 }  // namespace
@@ -210,7 +208,7 @@ std::vector<Copy> find_copies(Component component) {
 
 std::string objection_to(Component component, const Copy& copy, int driver_version) {
   if (component == Component::cudnn && copy.major != cudnn_major) return strf("Kiln uses cuDNN {}", cudnn_major);
-  if (copy.cuda_major == 0) return "it is incomplete, or for an unknown version of CUDA";
+  if (component == Component::cudnn && copy.cuda_major == 0) return "";  // It is asked once it is loaded.
   if (copy.cuda_major < oldest_major || copy.cuda_major > newest_major) {
     return strf("it is for CUDA {}, and Kiln uses {} to {}", copy.cuda_major, oldest_major, newest_major);
   }
