@@ -1,0 +1,225 @@
+
+#include "core/error.h"
+#include "plan/container.h"
+#include "plan/plan.h"
+#include "plan/schema_generated.h"
+
+namespace kiln {
+namespace {
+
+using stored::DimKind;
+
+template <class List>
+const auto& entry(const List& list, uint64_t number) {
+  if (number >= list.size()) fail_damaged("it refers to something that it does not hold");
+  return list[number];
+}
+
+template <class Enum>
+Enum enum_up_to(Enum last, int64_t number, std::string_view what) {
+  if (number < 0 || number > static_cast<int64_t>(last)) fail_newer(strf("{} {} is unknown", what, number));
+  return static_cast<Enum>(number);
+}
+
+DType dtype_numbered(int64_t number) { return enum_up_to(DType::f64, number, "element type"); }
+
+template <size_t first = 0>
+Op op_named(std::string_view name) {
+  if constexpr (first == std::variant_size_v<Op>) {
+    fail_newer(strf("operator \"{}\" is unknown", name));
+  } else {
+    using T = std::variant_alternative_t<first, Op>;
+    return name == T::name ? Op(T{}) : op_named<first + 1>(name);
+  }
+}
+
+Fn known_fn(std::string_view name) {
+  try {
+    return fn_named(name);
+  } catch (const Failure& failure) {
+    fail_newer(failure.what());
+  }
+}
+
+/// Runs what can fail only if the metadata makes no sense, although its checksum is right.
+template <class Work>
+auto sensibly(Work work) {
+  try {
+    return work();
+  } catch (const Failure& failure) {
+    if (failure.fault() == Fault::machine) throw;
+    fail_damaged(failure.what());
+  }
+}
+
+class Reader {
+ public:
+  explicit Reader(const PlanParts& parts) : data_(parts.data) {
+    const auto* bytes = reinterpret_cast<const uint8_t*>(parts.metadata.data.get());
+    const size_t size = parts.metadata.size;
+    if (size >= FLATBUFFERS_MAX_BUFFER_SIZE) fail_damaged("its description of the network is too long");
+    constexpr flatbuffers::uoffset_t deepest = 16;
+    flatbuffers::Verifier verifier(bytes, size, deepest, static_cast<flatbuffers::uoffset_t>(size));
+    if (!stored::VerifyPlanBuffer(verifier)) fail_damaged("its description of the network is malformed");
+    stored::GetPlan(bytes)->UnPackTo(&plan_);
+
+    for (const auto& dim : plan_.dims) dims_.push_back(dim_of(*dim));
+    for (const auto& from : plan_.sources) {
+      sources_.push_back(std::make_shared<SourceNode>(SourceNode{from->name, from->op, from->position}));
+    }
+  }
+
+  PlanData read() const {
+    PlanData plan{graph(), options()};
+    for (const auto& item : plan_.metadata) plan.metadata[item->key] = item->value;
+    for (const auto& from : plan_.tunings) plan.tunings.push_back(tuning(*from));
+    return plan;
+  }
+
+ private:
+  std::shared_ptr<Graph> graph() const {
+    auto graph = std::make_shared<Graph>();
+    // Before the nodes, whose shape rules would record some of the same checks again.
+    for (const auto& check : plan_.checks) {
+      graph->checks.push_back({enum_up_to(Check::Relation::at_most, check->relation, "relation"),
+                               entry(dims_, check->left), entry(dims_, check->right), check->need,
+                               origin(check->origin)});
+    }
+    std::vector<Value> values;
+    for (const auto& node : plan_.nodes) {
+      std::vector<Value> inputs;
+      for (const uint32_t input : node->inputs) inputs.push_back(entry(values, input));
+      graph->stamp = origin(node->origin);
+      Op op = op_of(*node);
+      values.push_back(sensibly([&] { return graph->add(std::move(op), std::move(inputs)); }));
+      values.back().node().names = node->names;
+    }
+    graph->stamp.clear();
+    for (const auto& output : plan_.outputs) graph->outputs.push_back({output->name, entry(values, output->node)});
+    return graph;
+  }
+
+  /// An attribute that the plan lacks is younger than the plan, and keeps its default.
+  Op op_of(const stored::NodeT& node) const {
+    Op op = op_named(node.op);
+    for (const auto& attribute : node.attributes) {
+      bool known = false;
+      const auto load_if_named = [&](std::string_view name, auto& field) {
+        if (name != attribute->name) return;
+        known = true;
+        load(*attribute, field);
+      };
+      std::visit([&]<class T>(T& each) { T::fields(each, load_if_named); }, op);
+      if (!known) fail_newer(strf("attribute \"{}\" of {} is unknown", attribute->name, node.op));
+    }
+    return op;
+  }
+
+  static void load(const stored::AttributeT& from, int64_t& field) { field = entry(from.integers, 0); }
+  static void load(const stored::AttributeT& from, bool& field) { field = entry(from.integers, 0) != 0; }
+  static void load(const stored::AttributeT& from, DType& field) { field = dtype_numbered(entry(from.integers, 0)); }
+  static void load(const stored::AttributeT& from, Reduce::Kind& field) {
+    field = enum_up_to(Reduce::Kind::arg_min, entry(from.integers, 0), "kind of reduction");
+  }
+  static void load(const stored::AttributeT& from, Pool::Kind& field) {
+    field = enum_up_to(Pool::Kind::mean_with_padding, entry(from.integers, 0), "kind of pooling");
+  }
+  static void load(const stored::AttributeT& from, double& field) { field = from.real; }
+  static void load(const stored::AttributeT& from, Ints& field) { field = from.integers; }
+  static void load(const stored::AttributeT& from, std::string& field) { field = from.text; }
+  void load(const stored::AttributeT& from, Dim& field) const { field = entry(dims_, entry(from.dims, 0)); }
+  void load(const stored::AttributeT& from, Shape& field) const {
+    for (const uint32_t number : from.dims) field.push_back(entry(dims_, number));
+  }
+  void load(const stored::AttributeT& from, Type& field) const {
+    field.dtype = dtype_numbered(from.dtype);
+    load(from, field.shape);
+  }
+  void load(const stored::AttributeT& from, Tensor& field) const {
+    const DType dtype = dtype_numbered(from.dtype);
+    const Blob bytes = section(from.data.get());
+    field = sensibly([&] { return Tensor(dtype, from.integers, bytes); });
+  }
+  static void load(const stored::AttributeT& from, Expr& field) {
+    std::vector<int> moved;
+    for (const auto& each : from.steps) {
+      Expr::Step step{.fn = known_fn(each->fn), .dtype = dtype_numbered(each->dtype)};
+      for (int i = 0; i < arity(step.fn); ++i) step.args.at(i) = entry(moved, entry(each->args, i));
+      step.real = each->real;
+      step.integer = each->integer;
+      moved.push_back(sensibly([&] { return field.add(step); }));
+    }
+    if (moved.size() != field.steps().size()) field = field.rooted_at(moved.back());
+  }
+
+  Dim dim_of(const stored::DimT& dim) const {
+    const DimKind kind = enum_up_to(DimKind::MAX, static_cast<int64_t>(dim.kind), "kind of size");
+    if (kind == DimKind::number) return dim.number;
+    if (kind == DimKind::symbol) {
+      if (dim.least > dim.greatest) fail_damaged(strf("dimension \"{}\" has no possible size", dim.name));
+      return sensibly([&] { return Dim::symbol(dim.name, {dim.least, dim.greatest}); });
+    }
+    const Dim& left = entry(dims_, dim.left);
+    const Dim& right = entry(dims_, dim.right);
+    return sensibly([&] {
+      switch (kind) {
+        case DimKind::add: return left + right;
+        case DimKind::mul: return left * right;
+        case DimKind::floor_div: return floor_div(left, right);
+        case DimKind::min: return min(left, right);
+        default: return max(left, right);
+      }
+    });
+  }
+
+  Origin origin(const std::vector<uint32_t>& numbers) const {
+    Origin origin;
+    for (const uint32_t number : numbers) origin.push_back(entry(sources_, number));
+    return origin;
+  }
+
+  Blob section(const stored::Section* place) const {
+    if (place == nullptr || place->offset() > data_.size || place->size() > data_.size - place->offset()) {
+      fail_damaged("a section lies outside it");
+    }
+    return data_.slice(place->offset(), place->size());
+  }
+
+  PlanOptions options() const {
+    const stored::OptionsT& from = *plan_.options;
+    PlanOptions options{enum_up_to(Precision::fp16, from.precision, "precision"), from.half_io, from.channels_last_io,
+                        from.effort, from.vendor_libraries};
+    for (const auto& range : from.ranges) options.dims[range->name] = {range->least, range->usual, range->greatest};
+    return options;
+  }
+
+  Tuning tuning(const stored::TuningT& from) const {
+    Tuning tuning{from.kind, from.architecture, from.revision, from.device, from.schedule_digest};
+    for (const auto& group : from.groups) {
+      std::vector<Tuning::Pick>& picks = tuning.picks.emplace_back();
+      for (const auto& pick : group->picks) {
+        picks.push_back({pick->kernel});
+        for (const auto& binding : pick->tuned_at) picks.back().tuned_at[binding->name] = binding->size;
+      }
+    }
+    for (const auto& code : from.code) tuning.code[code->key] = section(code->data.get());
+    return tuning;
+  }
+
+  Blob data_;
+  stored::PlanT plan_;
+  Shape dims_;
+  Origin sources_;
+};
+
+}  // namespace
+
+PlanData read_plan(const Blob& bytes, const std::string& name) {
+  try {
+    return Reader(open_container(bytes)).read();
+  } catch (const Failure& failure) {
+    throw failure.within(name);
+  }
+}
+
+}  // namespace kiln

@@ -1,0 +1,205 @@
+#include <tuple>
+#include <type_traits>
+
+#include "plan/container.h"
+#include "plan/plan.h"
+#include "plan/schema_generated.h"
+
+namespace kiln {
+namespace {
+
+using stored::DimKind;
+
+template <class T>
+T& append(std::vector<std::unique_ptr<T>>& tables) {
+  return *tables.emplace_back(std::make_unique<T>());
+}
+
+class Writer {
+ public:
+  explicit Writer(const PlanData& plan) {
+    add(*plan.graph);
+    add(plan.options);
+    for (const auto& [key, value] : plan.metadata) {
+      stored::EntryT& entry = append(plan_.metadata);
+      entry.key = key;
+      entry.value = value;
+    }
+    for (const Tuning& tuning : plan.tunings) add(tuning);
+  }
+
+  void write(const std::function<void(std::string_view)>& sink) const {
+    flatbuffers::FlatBufferBuilder builder;
+    builder.ForceDefaults(true);  // Or -0.0 would be left out as equal to the default.
+    builder.Finish(stored::Plan::Pack(builder, &plan_));
+    sections_.write_file({reinterpret_cast<const char*>(builder.GetBufferPointer()), builder.GetSize()}, sink);
+  }
+
+ private:
+  void add(const Graph& graph) {
+    for (const Node& node : graph.nodes()) {
+      stored::NodeT& to = append(plan_.nodes);
+      to.op = name_of(node.op);
+      const auto add_attribute = [&](std::string_view name, const auto& field) {
+        stored::AttributeT& attribute = append(to.attributes);
+        attribute.name = name;
+        store(field, attribute);
+      };
+      std::visit([&]<class T>(const T& op) { T::fields(op, add_attribute); }, node.op);
+      for (const Value input : node.inputs) to.inputs.push_back(input.id());
+      to.origin = numbers_of(node.origin);
+      to.names = node.names;
+    }
+    for (const Output& output : graph.outputs) {
+      stored::OutputT& to = append(plan_.outputs);
+      to.name = output.name;
+      to.node = output.value.id();
+    }
+    for (const Check& check : graph.checks) {
+      stored::CheckT& to = append(plan_.checks);
+      to.relation = static_cast<uint8_t>(check.relation);
+      to.left = number_of(check.left);
+      to.right = number_of(check.right);
+      to.need = check.need;
+      to.origin = numbers_of(check.origin);
+    }
+  }
+
+  void add(const PlanOptions& options) {
+    plan_.options = std::make_unique<stored::OptionsT>();
+    stored::OptionsT& to = *plan_.options;
+    to.precision = static_cast<uint8_t>(options.precision);
+    to.half_io = options.half_io;
+    to.channels_last_io = options.channels_last_io;
+    to.effort = options.effort;
+    to.vendor_libraries = options.vendor_libraries;
+    for (const auto& [name, sizes] : options.dims) {
+      stored::RangeT& range = append(to.ranges);
+      range.name = name;
+      range.least = sizes.least;
+      range.usual = sizes.usual;
+      range.greatest = sizes.greatest;
+    }
+  }
+
+  void add(const Tuning& tuning) {
+    stored::TuningT& to = append(plan_.tunings);
+    to.kind = tuning.kind;
+    to.architecture = tuning.architecture;
+    to.revision = tuning.revision;
+    to.device = tuning.device;
+    to.schedule_digest = tuning.schedule_digest;
+    for (const auto& picks : tuning.picks) {
+      stored::GroupT& group = append(to.groups);
+      for (const auto& [kernel, tuned_at] : picks) {
+        stored::PickT& pick = append(group.picks);
+        pick.kernel = kernel;
+        for (const auto& [name, size] : tuned_at) {
+          stored::BindingT& binding = append(pick.tuned_at);
+          binding.name = name;
+          binding.size = size;
+        }
+      }
+    }
+    for (const auto& [key, bytes] : tuning.code) {
+      stored::CodeT& code = append(to.code);
+      code.key = key;
+      code.data = section(bytes);
+    }
+  }
+
+  template <class T>
+    requires std::is_integral_v<T> || std::is_enum_v<T>
+  static void store(T field, stored::AttributeT& to) {
+    to.integers = {static_cast<int64_t>(field)};
+  }
+  static void store(double field, stored::AttributeT& to) { to.real = field; }
+  static void store(const Ints& field, stored::AttributeT& to) { to.integers = field; }
+  static void store(const std::string& field, stored::AttributeT& to) { to.text = field; }
+  void store(const Dim& field, stored::AttributeT& to) { to.dims.push_back(number_of(field)); }
+  void store(const Shape& field, stored::AttributeT& to) {
+    for (const Dim& size : field) store(size, to);
+  }
+  void store(const Type& field, stored::AttributeT& to) {
+    to.dtype = static_cast<uint8_t>(field.dtype);
+    store(field.shape, to);
+  }
+  void store(const Tensor& field, stored::AttributeT& to) {
+    to.dtype = static_cast<uint8_t>(field.dtype());
+    to.integers = field.shape();
+    to.data = section(field.bytes());
+  }
+  static void store(const Expr& field, stored::AttributeT& to) {
+    for (const Expr::Step& from : field.steps()) {
+      stored::StepT& step = append(to.steps);
+      step.fn = name_of(from.fn);
+      step.dtype = static_cast<uint8_t>(from.dtype);
+      step.args.assign(from.args.begin(), from.args.begin() + arity(from.fn));
+      step.real = from.real;
+      step.integer = from.integer;
+    }
+  }
+
+  std::unique_ptr<stored::Section> section(const Blob& bytes) {
+    return std::make_unique<stored::Section>(sections_.place(bytes), bytes.size);
+  }
+
+  std::vector<uint32_t> numbers_of(const Origin& origin) {
+    std::vector<uint32_t> numbers;
+    for (const auto& from : origin) {
+      const auto [entry, fresh] = sources_.try_emplace({from->position, from->name}, plan_.sources.size());
+      if (fresh) {
+        stored::SourceT& source = append(plan_.sources);
+        source.name = from->name;
+        source.op = from->op;
+        source.position = from->position;
+      }
+      numbers.push_back(entry->second);
+    }
+    return numbers;
+  }
+
+  uint32_t number_of(const Dim& dim) {
+    uint32_t sum = literal(dim.constant_term());
+    for (const Dim::Term& term : dim.terms()) {
+      uint32_t product = literal(term.coefficient);
+      for (const auto& atom : term.factors) product = binary(DimKind::mul, product, number_of(*atom));
+      sum = binary(DimKind::add, sum, product);
+    }
+    return sum;
+  }
+
+  uint32_t number_of(const Dim::Atom& atom) {
+    using Kind = Dim::Atom::Kind;
+    if (atom.kind == Kind::symbol) {
+      return intern(
+          {.kind = DimKind::symbol, .name = atom.name, .least = atom.bounds.least, .greatest = atom.bounds.greatest});
+    }
+    const DimKind extremum = atom.kind == Kind::min ? DimKind::min : DimKind::max;
+    const uint32_t left = number_of(atom.left);
+    return binary(atom.kind == Kind::floor_div ? DimKind::floor_div : extremum, left, number_of(atom.right));
+  }
+
+  uint32_t literal(int64_t number) { return intern({.number = number}); }
+  uint32_t binary(DimKind kind, uint32_t left, uint32_t right) {
+    return intern({.kind = kind, .left = left, .right = right});
+  }
+
+  uint32_t intern(const stored::DimT& dim) {
+    const auto [entry, fresh] = dims_.try_emplace(
+        {dim.kind, dim.number, dim.name, dim.least, dim.greatest, dim.left, dim.right}, plan_.dims.size());
+    if (fresh) append(plan_.dims) = dim;
+    return entry->second;
+  }
+
+  stored::PlanT plan_;
+  Sections sections_;
+  std::map<std::pair<int64_t, std::string_view>, uint32_t> sources_;
+  std::map<std::tuple<DimKind, int64_t, std::string, int64_t, int64_t, uint32_t, uint32_t>, uint32_t> dims_;
+};
+
+}  // namespace
+
+void write_plan(const PlanData& plan, const std::function<void(std::string_view)>& write) { Writer(plan).write(write); }
+
+}  // namespace kiln
