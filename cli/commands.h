@@ -1,0 +1,33 @@
+// What the command line says, and the commands that act on it.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "api/steps.h"
+
+namespace kiln::cli {
+
+struct Options {
+  std::string file;  ///< The model or the plan.
+  api::BuildRequest request;
+  std::vector<std::string> build_flags;  ///< The given options that only a build can follow.
+
+  std::string plan_file;
+  std::string inputs_archive;
+  std::vector<std::string> input_files;  ///< "NAME=FILE" or "FILE".
+  std::string save_file;
+  std::string labels_file;
+  double seconds = 1;
+  bool profile = false;
+  bool show_graph = false;
+  bool json = false;
+};
+
+void build_command(const Options& options, const Log& log);
+void run_command(const Options& options, const Log& log);
+void bench_command(const Options& options, const Log& log);
+void inspect_command(const Options& options, const Log& log);
+void doctor_command(const Options& options, const Log& log);
+
+}  // namespace kiln::cli

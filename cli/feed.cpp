@@ -1,0 +1,145 @@
+#include "feed.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <random>
+
+#include "core/files.h"
+#include "numpy.h"
+
+namespace kiln::cli {
+namespace {
+
+std::vector<image::Pixels> pixels_of(const std::vector<Picture>& pictures) {
+  std::vector<image::Pixels> pixels(pictures.size());
+  std::ranges::transform(pictures, pixels.begin(), &Picture::pixels);
+  return pixels;
+}
+
+/// The size of the file settles one open axis.
+Ints shape_of_raw(const Type& type, size_t bytes) {
+  Ints shape;
+  for (const Dim& dim : type.shape) shape.push_back(dim.is_constant() ? dim.value() : 1);
+  const size_t unit = element_count(shape) * size_of(type.dtype);
+  const auto open = [](const Dim& dim) { return !dim.is_constant(); };
+  const auto open_axes = std::ranges::count_if(type.shape, open);
+  if (open_axes > 1) fail("raw bytes cannot tell the shape of {}; give an .npy file", type.text());
+  if (open_axes == 0 ? bytes != unit : unit == 0 || bytes % unit != 0) {
+    fail("{} takes {}{} bytes, but the file has {}; give raw bytes of that type, an .npy file or an image", type.text(),
+         open_axes == 0 ? "" : "a multiple of ", unit, bytes);
+  }
+  if (open_axes == 1) {
+    shape[std::ranges::find_if(type.shape, open) - type.shape.begin()] = static_cast<int64_t>(bytes / unit);
+  }
+  return shape;
+}
+
+/// Such a file is never meant as raw bytes, even if its size would fit.
+bool named_as_a_format(std::string path) {
+  for (char& c : path) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  constexpr std::array endings = {".npy", ".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".heic"};
+  return std::ranges::any_of(endings, [&](const char* ending) { return path.ends_with(ending); });
+}
+
+GivenInput read_input(const std::string& path) {
+  const Blob bytes = map_file(path);
+  return api::at_place(path, [&] {
+    GivenInput given{.file = path};
+    if (looks_like_npy(bytes.view())) {
+      given.array = read_npy(bytes);
+    } else if (std::optional<Picture> picture = decode_picture(bytes.view())) {
+      given.pictures.push_back(std::move(*picture));
+    } else if (path.ends_with(".npz")) {
+      fail("is an archive of arrays; give it as --inputs FILE");
+    } else if (named_as_a_format(path)) {
+      fail("is not a JPEG, PNG, BMP or NumPy array; convert it to one of those");
+    } else {
+      given.raw = bytes;
+    }
+    return given;
+  });
+}
+
+/// Both a name and a path may hold an equals sign.
+std::pair<size_t, std::string> input_and_path(const std::string& text, const std::vector<Port>& inputs) {
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    if (text.starts_with(inputs[index].name + '=')) return {index, text.substr(inputs[index].name.size() + 1)};
+  }
+  const size_t sign = text.find('=');
+  if (sign != std::string::npos && access(text.c_str(), F_OK) != 0) {
+    return {api::port_named(inputs, text.substr(0, sign), "input"), text.substr(sign + 1)};
+  }
+  if (inputs.size() != 1) {
+    fail("the network has {} inputs [{}]; say which one \"{}\" is with --input NAME=FILE", inputs.size(),
+         join(inputs, ", ", [](const Port& port) { return port.name; }), text);
+  }
+  return {0, text};
+}
+
+std::string place_of(const GivenInput& given, const Port& port) {
+  return strf("{}: input \"{}\"", given.file, port.name);
+}
+
+}  // namespace
+
+Ints GivenInput::shape(const Port& port, bool channels_last) const {
+  return api::at_place(place_of(*this, port), [&] {
+    if (array) return array->shape();
+    if (!pictures.empty()) return image::shape_for(pixels_of(pictures), port.type, channels_last);
+    return shape_of_raw(port.type, raw.size);
+  });
+}
+
+Tensor GivenInput::tensor(const Port& port, bool channels_last, const image::Preprocessing& preprocessing) const {
+  const DType dtype = port.type.dtype;
+  return api::at_place(place_of(*this, port), [&] {
+    if (!pictures.empty()) return image::preprocess(pixels_of(pictures), preprocessing, port.type, channels_last);
+    if (!array) return Tensor(dtype, shape_of_raw(port.type, raw.size), raw);
+    if (dtype == DType::bf16 && array->dtype() == DType::f32) return array->converted(dtype);  // NumPy has no BF16.
+    if (array->dtype() != dtype) {
+      fail("the network takes the type {}, but the array is {}; convert it with astype", port.type.text(),
+           array->type().text());
+    }
+    return *array;
+  });
+}
+
+Feed read_feed(const Options& options, const std::vector<Port>& inputs) {
+  Feed feed;
+  const std::string& archive = options.inputs_archive;
+  for (const auto& member : archive.empty() ? NamedTensors() : read_npz(archive)) {
+    if (options.request.import.constants.contains(member.first)) continue;
+    const size_t index = api::at_place(archive, [&] { return api::port_named(inputs, member.first, "input"); });
+    feed[index] = {.file = archive, .array = member.second};
+  }
+  for (const std::string& text : options.input_files) {
+    const auto [index, path] = api::at_place(options.file, [&] { return input_and_path(text, inputs); });
+    GivenInput given = read_input(path);
+    const auto earlier = feed.find(index);
+    if (earlier == feed.end()) {
+      feed[index] = std::move(given);
+    } else if (!given.pictures.empty() && !earlier->second.pictures.empty()) {
+      earlier->second.pictures.push_back(std::move(given.pictures[0]));
+    } else {
+      fail("input \"{}\" is given by both {} and {}; only images add up to a batch", inputs[index].name,
+           earlier->second.file, path);
+    }
+  }
+  return feed;
+}
+
+Tensor random_tensor(DType dtype, const Ints& shape) {
+  Tensor tensor(DType::f32, shape);
+  std::minstd_rand source(1);
+  std::normal_distribution<float> normal;
+  for (float& value : tensor.mutable_values<float>()) {
+    value = normal(source);
+    if (!is_floating(dtype)) value = value > 0 ? 1 : 0;
+  }
+  return tensor.converted(dtype);
+}
+
+}  // namespace kiln::cli

@@ -1,0 +1,35 @@
+// The inputs that the command line gives.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "commands.h"
+#include "picture.h"
+
+namespace kiln::cli {
+
+/// An array, a batch of images, or else raw bytes.
+struct GivenInput {
+  std::string file;
+  std::optional<Tensor> array;
+  std::vector<Picture> pictures;
+  Blob raw;
+
+  /// The shape that it has, or takes on for the port.
+  Ints shape(const Port& port, bool channels_last) const;
+  Tensor tensor(const Port& port, bool channels_last, const image::Preprocessing& preprocessing) const;
+};
+
+/// By the number of the input.
+using Feed = std::map<size_t, GivenInput>;
+
+/// Reads the files of `--inputs` and `--input`.
+Feed read_feed(const Options& options, const std::vector<Port>& inputs);
+
+/// Floats are normally distributed. All else is 0 or 1, which suits both indices and masks.
+Tensor random_tensor(DType dtype, const Ints& shape);
+
+}  // namespace kiln::cli

@@ -1,0 +1,137 @@
+// The command line's grammar, and how the command ends. CLI11 is slow to compile, so only this file sees it.
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <array>
+#include <csignal>
+
+#include "commands.h"
+#include "console.h"
+
+namespace kiln::cli {
+namespace {
+
+constexpr int exit_bad_input = 2;
+constexpr int exit_machine_fault = 3;
+
+using Kind = api::Option::Kind;
+
+/// An option that may be given again, and whose every value goes to `read`.
+CLI::Option* add_text_option(CLI::App& command, const std::string& name, std::string_view form, std::string_view help,
+                             const std::function<void(const std::string&)>& read) {
+  const CLI::callback_t callback = [read](const CLI::results_t& texts) {
+    for (const std::string& text : texts) read(text);
+    return true;
+  };
+  return command.add_option(name, callback, std::string(help))->type_name(std::string(form))->take_all();
+}
+
+void add_input_options(CLI::App& command, Options& options) {
+  command.add_option("--inputs", options.inputs_archive, "Arrays keyed by input name")->type_name("IN.npz");
+  add_text_option(command, "--input", "[NAME=]FILE", "An .npy file, raw bytes, or a JPEG, PNG or BMP; repeatable",
+                  [&options](const std::string& text) { options.input_files.push_back(text); });
+}
+
+/// Adds the library's options up to those of the kind `last`.
+void add_request_options(CLI::App& command, Options& options, Kind last) {
+  constexpr std::array headings = {"Model options", "Build options", "Device options",
+                                   "Image options (value = (pixel * scale - mean) / std; kept in the plan)"};
+  for (const api::Option& option : api::all_options()) {
+    if (option.kind > last) continue;
+    const std::string flag = strf("--{}", option.name);
+    // With a plan, --shape still gives the shape of raw or random inputs.
+    const bool needs_build = option.kind <= Kind::build && option.name != "shape";
+    add_text_option(command, flag, option.form, option.help, [=, &option, &options](const std::string& text) {
+      option.read(option, text, options.request);
+      if (needs_build && std::ranges::count(options.build_flags, flag) == 0) options.build_flags.push_back(flag);
+    })->group(headings.at(static_cast<size_t>(option.kind)));
+  }
+  command.add_flag("--no-fallback")->description("Refuse an operator that Kiln lacks")->group(headings[0]);
+}
+
+void parse_and_run(int argc, char** argv) {
+  Options options;
+  bool verbose = false, quiet = false;
+  void (*chosen)(const Options&, const Log&) = nullptr;
+
+  CLI::App app("Kiln builds a neural network into a tuned plan, and runs it on an NVIDIA GPU or a CPU.", "kiln");
+  app.set_version_flag("--version", "kiln " KILN_VERSION);
+  app.require_subcommand(0, 1);
+  app.get_formatter()->column_width(36);
+  const auto command = [&](const char* name, const char* help, const char* file, decltype(chosen) action) -> CLI::App& {
+    CLI::App& added = *app.add_subcommand(name, help);
+    added.callback([&chosen, action] { chosen = action; });
+    added.option_defaults()->take_last();
+    if (file != nullptr)
+      added.add_option(file, options.file, "The file, told apart by its content")->type_name("")->required();
+    added.add_flag("--json", options.json, "Print the result as one JSON object");
+    added.add_flag("-v,--verbose", verbose, "Say more");
+    added.add_flag("-q,--quiet", quiet, "Say only what goes wrong");
+    return added;
+  };
+
+  CLI::App& build = command("build", "Turn a model into a plan", "MODEL", build_command);
+  build.add_option("-o", options.plan_file, "The plan to write")->type_name("PLAN")->required();
+  add_request_options(build, options, Kind::image);
+
+  CLI::App& run = command("run", "Run a model or a plan once", "MODEL|PLAN", run_command);
+  run.add_option("--save", options.save_file, "Write the outputs")->type_name("OUT.npz");
+  run.add_option("--labels", options.labels_file, "Name the top classes; one label a line")->type_name("FILE");
+  add_input_options(run, options);
+  add_request_options(run, options, Kind::image);
+
+  CLI::App& bench =
+      command("bench", "Time a model or a plan; inputs not given are random", "MODEL|PLAN", bench_command);
+  bench.add_flag("--profile", options.profile, "Also time each layer");
+  bench.add_option("--seconds", options.seconds, "How long to measure; default 1")
+      ->check(CLI::Range(0.0, 86400.0).description(""))
+      ->type_name("S");
+  add_input_options(bench, options);
+  add_request_options(bench, options, Kind::image);
+
+  CLI::App& inspect = command("inspect", "Show what a model or a plan holds", "MODEL|PLAN", inspect_command);
+  inspect.add_flag("--graph", options.show_graph, "Also print the simplified graph");
+  add_request_options(inspect, options, Kind::model);
+
+  command("doctor", "Show the processor, the GPU, its libraries, and what to install", nullptr, doctor_command);
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {  // For help or the version.
+    app.exit(request);
+    return;
+  } catch (const CLI::ParseError& error) {
+    const std::vector<CLI::App*> commands = app.get_subcommands();
+    fail("{}; see `kiln {}--help`", error.what(), commands.empty() ? "" : commands[0]->get_name() + " ");
+  }
+  if (chosen == nullptr) fail("give a command: build, run, bench, inspect or doctor; see `kiln --help`");
+  chosen(options, console_log(verbose ? Severity::debug : quiet ? Severity::error : Severity::info));
+}
+
+void on_bus_error(int /*signal*/) {
+  constexpr std::string_view message =
+      "kiln: error: a file was cut short, or its disk failed, while it was being read\n";
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, message.data(), message.size());
+  _exit(exit_machine_fault);
+}
+
+int exit_status_of(int argc, char** argv) {
+  // A closed pipe and a file that may not grow then show as failed writes.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  std::signal(SIGBUS, on_bus_error);
+  try {
+    parse_and_run(argc, argv);
+    finish_output();
+    return 0;
+  } catch (...) {
+    const Failure failure = api::current_failure();
+    console_log(Severity::error).say(Severity::error, failure.what());
+    return failure.fault() == Fault::input ? exit_bad_input : exit_machine_fault;
+  }
+}
+
+}  // namespace
+}  // namespace kiln::cli
+
+int main(int argc, char** argv) { return kiln::cli::exit_status_of(argc, argv); }

@@ -1,0 +1,25 @@
+// NumPy's files: .npy holds one array, and .npz is a zip of them.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "core/tensor.h"
+
+namespace kiln::cli {
+
+using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
+
+bool looks_like_npy(std::string_view bytes);
+/// Shares the bytes where it can.
+Tensor read_npy(const Blob& bytes);
+/// What comes before the elements. Not for BF16, which NumPy lacks.
+std::string npy_header(const Tensor& tensor);
+
+NamedTensors read_npz(const std::string& path);
+/// BF16 is widened to FP32.
+void write_npz(const std::string& path, const NamedTensors& tensors);
+
+}  // namespace kiln::cli

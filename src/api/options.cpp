@@ -1,0 +1,130 @@
+#include "api/options.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <optional>
+
+namespace kiln::api {
+namespace {
+
+std::vector<std::string_view> parts_of(std::string_view text, std::string_view separators) {
+  std::vector<std::string_view> parts;
+  for (size_t start = 0; !text.empty() && start <= text.size();) {
+    const size_t end = std::min(text.find_first_of(separators, start), text.size());
+    parts.push_back(text.substr(start, end - start));
+    start = end + 1;
+  }
+  return parts;
+}
+
+[[noreturn]] void fail_form(const Option& option, std::string_view text) {
+  fail("--{} takes a value of the form {}, not \"{}\"", option.name, option.form, text);
+}
+
+/// The position of the text among the option's choices.
+int choice_in(const Option& option, std::string_view text) {
+  const std::vector<std::string_view> words = parts_of(option.form, "|");
+  const auto word = std::ranges::find(words, text);
+  if (word == words.end()) fail("--{} is one of {}, not \"{}\"", option.name, join(words, ", "), text);
+  return static_cast<int>(word - words.begin());
+}
+
+/// A tensor's name may hold an equals sign, and these values never do.
+std::pair<std::string, std::string> assignment_in(const Option& option, const std::string& text) {
+  const size_t sign = text.rfind('=');
+  if (sign == std::string::npos || sign == 0) fail_form(option, text);
+  return {text.substr(0, sign), text.substr(sign + 1)};
+}
+
+std::optional<Ints> sizes_in(std::string_view text, std::string_view separators) {
+  Ints sizes;
+  for (const std::string_view part : parts_of(text, separators)) {
+    const auto [end, error] = std::from_chars(part.data(), part.data() + part.size(), sizes.emplace_back());
+    if (error != std::errc() || end != part.data() + part.size() || sizes.back() < 0) return std::nullopt;
+  }
+  return sizes;
+}
+
+void read_shape(const Option& option, const std::string& text, BuildRequest& request) {
+  const auto [name, value] = assignment_in(option, text);
+  const std::optional<Ints> sizes = sizes_in(value, "xX,");
+  if (!sizes) fail_form(option, text);
+  request.import.shapes[name] = *sizes;
+}
+
+void read_dim(const Option& option, const std::string& text, BuildRequest& request) {
+  const auto [name, value] = assignment_in(option, text);
+  Ints sizes = sizes_in(value, ":").value_or(Ints());
+  if (sizes.size() == 1) sizes = {sizes[0], sizes[0], sizes[0]};
+  if (sizes.size() != 3) fail_form(option, text);
+  if (!std::ranges::is_sorted(sizes) || sizes[2] > any_size.greatest) {
+    fail("--dim {}: give the least, usual and greatest size in that order, up to {}", text, any_size.greatest);
+  }
+  request.import.dims[name] = {sizes[0], sizes[2]};
+  request.settings.options.dims[name] = {sizes[0], sizes[1], sizes[2]};
+}
+
+void read_set(const Option& option, const std::string& text, BuildRequest& request) {
+  const auto [name, value] = assignment_in(option, text);
+  request.import.constants[name] = value;
+}
+
+void read_threads(const Option& /*option*/, const std::string& text, BuildRequest& request) {
+  constexpr int most_threads = 4096;
+  const Ints count = sizes_in(text, "").value_or(Ints());
+  if (count.empty() || count[0] > most_threads) fail("--threads is from 0 to {}, not \"{}\"", most_threads, text);
+  request.settings.device.threads = static_cast<int>(count[0]);
+}
+
+void read_image_option(const Option& option, const std::string& text, BuildRequest& request) {
+  request.preprocessing[strf("image.{}", option.name)] = text;
+  image::Preprocessing::from(request.preprocessing);  // Refuses now what would fail with the first image.
+}
+
+using Kind = Option::Kind;
+
+constexpr std::array option_table = std::to_array<Option>({
+    {Kind::model, "shape", "NAME=8x3x224x224", "Fix an input's shape; repeatable", read_shape},
+    {Kind::model, "output", "NAME", "Keep only these tensors, inner ones too, as outputs; repeatable",
+     [](auto&, auto& text, auto& request) { request.import.outputs.push_back(text); }},
+    {Kind::model, "set", "NAME=VALUE", "Turn an input into a constant; repeatable", read_set},
+
+    {Kind::build, "dim", "NAME=1:8:32", "Least, tuned-for and greatest size of a dimension; repeatable", read_dim},
+    {Kind::build, "precision", "fp32|tf32|fp16", "How to compute; default fp32",
+     [](auto& option, auto& text, auto& request) {
+       request.settings.options.precision = static_cast<Precision>(choice_in(option, text));
+     }},
+    {Kind::build, "io-type", "model|f16", "Type of floating-point inputs and outputs",
+     [](auto& option, auto& text, auto& request) { request.settings.options.half_io = choice_in(option, text) == 1; }},
+    {Kind::build, "io-layout", "model|nhwc", "Layout of inputs and outputs with four axes",
+     [](auto& option, auto& text, auto& request) {
+       request.settings.options.channels_last_io = choice_in(option, text) == 1;
+     }},
+    {Kind::build, "effort", "0|1|2|3", "How hard to tune; 0 times nothing; default 2",
+     [](auto& option, auto& text, auto& request) { request.settings.options.effort = choice_in(option, text); }},
+    {Kind::build, "kernels", "all|generated", "Whether vendor libraries may compete; default all",
+     [](auto& option, auto& text, auto& request) {
+       request.settings.options.vendor_libraries = choice_in(option, text) == 0;
+     }},
+    {Kind::build, "arch", "sm_86", "Also hold kernels for this architecture; repeatable; needs no GPU",
+     [](auto&, auto& text, auto& request) { request.settings.architectures.push_back(text); }},
+
+    {Kind::device, "device", "auto|cpu|cuda[:N]", "Default auto: the GPU if there is one",
+     [](auto&, auto& text, auto& request) { request.settings.device.device = text; }},
+    {Kind::device, "threads", "N", "CPU threads; default 0, for every core", read_threads},
+    {Kind::device, "timing-cache", "FILE", "Where timings are kept; default in the user's cache folder",
+     [](auto&, auto& text, auto& request) { request.settings.timing_cache = text; }},
+
+    {Kind::image, "resize", "stretch|crop", "How an image gets the input's size; default stretch", read_image_option},
+    {Kind::image, "channels", "rgb|bgr", "The order that the network expects; default rgb", read_image_option},
+    {Kind::image, "scale", "X", "Default 1/255, or 1 for an integer input", read_image_option},
+    {Kind::image, "mean", "X[,Y,Z]", "Default 0", read_image_option},
+    {Kind::image, "std", "X[,Y,Z]", "Default 1", read_image_option},
+});
+
+}  // namespace
+
+std::span<const Option> all_options() { return option_table; }
+
+}  // namespace kiln::api

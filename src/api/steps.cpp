@@ -1,0 +1,71 @@
+#include "api/steps.h"
+
+#include <new>
+#include <system_error>
+
+#include "core/files.h"
+
+namespace kiln::api {
+
+PlanData build_network(const Graph& graph, const std::string& name, const BuildRequest& request, const Log& log) {
+  PlanData plan = at_place(name, [&] { return build_plan(graph, request.settings, log); });
+  plan.metadata.insert(request.preprocessing.begin(), request.preprocessing.end());
+  return plan;
+}
+
+size_t save_plan(const PlanData& plan, const std::string& path) {
+  FileWriter file(path);
+  size_t size = 0;
+  write_plan(plan, [&](std::string_view piece) {
+    file.write(piece);
+    size += piece.size();
+  });
+  file.commit();
+  return size;
+}
+
+std::vector<Port> inputs_of(const Graph& graph) {
+  std::vector<Port> ports;
+  for (const Value input : graph.inputs()) ports.push_back({input.as<Input>()->tensor, input.type()});
+  return ports;
+}
+
+std::vector<Port> outputs_of(const Graph& graph) {
+  std::vector<Port> ports;
+  ports.reserve(graph.outputs.size());
+  for (const Output& output : graph.outputs) ports.push_back({output.name, output.value.type()});
+  return ports;
+}
+
+size_t port_named(const std::vector<Port>& ports, std::string_view name, std::string_view role) {
+  for (size_t index = 0; index < ports.size(); ++index) {
+    if (ports[index].name == name) return index;
+  }
+  if (ports.empty()) fail("there is no {} \"{}\": the network has none", role, name);
+  fail("there is no {} \"{}\"; the network has {}", role, name,
+       join(ports, ", ", [](const Port& port) { return strf("\"{}\" {}", port.name, port.type.text()); }));
+}
+
+void set_tensor(runtime::Context& context, size_t input, const Tensor& value) {
+  context.set_shape(input, value.shape());
+  context.set_input(input, value.dtype(), value.bytes().data.get(), value.bytes().size);
+}
+
+Failure current_failure() {
+  try {
+    throw;
+  } catch (const Failure& failure) {
+    return failure;
+  } catch (const std::bad_alloc&) {
+    return {Fault::machine, "out of memory on the host; use a smaller batch or free some memory"};
+  } catch (const std::system_error& error) {
+    return {Fault::machine,
+            strf("the system refused a request: {}; free some memory or use fewer threads", error.what())};
+  } catch (const std::exception& error) {
+    return {Fault::internal, strf("internal error: {}; please report it", error.what())};
+  } catch (...) {
+    return {Fault::internal, "internal error: an unknown exception; please report it"};
+  }
+}
+
+}  // namespace kiln::api

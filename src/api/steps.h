@@ -1,0 +1,43 @@
+// The steps that the C ABI and the command have in common.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "api/options.h"
+#include "runtime/engine.h"
+
+namespace kiln::api {
+
+/// Builds an imported network. Failures start with `name`.
+PlanData build_network(const Graph& graph, const std::string& name, const BuildRequest& request, const Log& log);
+
+/// Returns the size of the file. One that exists stays as it was unless the new one is complete.
+size_t save_plan(const PlanData& plan, const std::string& path);
+
+/// The inputs and outputs of a graph, in the model's types and order of axes.
+std::vector<Port> inputs_of(const Graph& graph);
+std::vector<Port> outputs_of(const Graph& graph);
+
+/// Fails with the names that there are. `role` is "input" or "output".
+size_t port_named(const std::vector<Port>& ports, std::string_view name, std::string_view role);
+
+/// Sets the shape as well as the elements.
+void set_tensor(runtime::Context& context, size_t input, const Tensor& value);
+
+/// The exception being handled, whatever its type, as a Failure.
+Failure current_failure();
+
+/// Runs `work`, and says any failure of it of `place`.
+template <class Work>
+auto at_place(std::string_view place, const Work& work) {
+  try {
+    return work();
+  } catch (const Failure& failure) {
+    if (failure.fault() == Fault::cancelled || std::string_view(failure.what()).starts_with(strf("{}: ", place))) throw;
+    throw failure.within(place);
+  }
+}
+
+}  // namespace kiln::api
