@@ -1,0 +1,175 @@
+#include "import/formulas.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/error.h"
+#include "import/fraction.h"
+
+namespace kiln {
+
+int64_t resolve_axis(int64_t axis, int64_t rank) {
+  if (axis < -rank || axis >= rank) fail("there is no axis {} in a tensor of {} axes", axis, rank);
+  return axis < 0 ? axis + rank : axis;
+}
+
+Ints resolve_axes(Ints axes, int64_t rank) {
+  std::vector<bool> seen(rank);
+  for (int64_t& axis : axes) {
+    axis = resolve_axis(axis, rank);
+    if (seen[axis]) fail("axis {} is named twice", axis);
+    seen[axis] = true;
+  }
+  return axes;
+}
+
+Ints axes_between(int64_t first, int64_t end) {
+  Ints axes(std::max<int64_t>(end - first, 0));
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
+}
+
+Shape sizes_between(Value x, int64_t first, int64_t end) {
+  ensure(first >= 0 && end <= x.rank(), "axes outside a tensor");
+  return first < end ? Shape(x.shape().begin() + first, x.shape().begin() + end) : Shape{};
+}
+
+Shape operator+(Shape a, const Shape& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
+
+void expect_rank(Value x, int least, int greatest, std::string_view what) {
+  if (x.rank() >= least && x.rank() <= greatest) return;
+  const bool few = x.rank() < least;
+  const std::string_view bound = few ? "at least " : "at most ";
+  fail("{} must have {}{} axes, but is {}", what, least == greatest ? "" : bound, few ? least : greatest,
+       x.type().text());
+}
+
+Dim divide_evenly(Graph& graph, const Dim& a, const Dim& b, std::string_view need) {
+  if (const auto quotient = exact_quotient(a, b)) return *quotient;
+  graph.require(Check::Relation::at_most, 1, b, need);
+  graph.require(Check::Relation::equal, a, floor_div(a, b) * b, need);
+  return floor_div(a, b);
+}
+
+Value sizes_tensor(Graph& graph, const Shape& sizes) {
+  if (is_static(sizes)) return constant(graph, Tensor::of_integers(DType::i64, {std::ssize(sizes)}, evaluate(sizes)));
+  return graph.add(Sizes{sizes, {std::ssize(sizes)}});
+}
+
+Value size_scalar(Value like, const Dim& size) {
+  if (size.is_constant()) return constant(like.graph(), Tensor::of_integers(like.dtype(), {}, {size.value()}));
+  return cast(like.graph().add(Sizes{{size}, {}}), like.dtype());
+}
+
+Value positions(Graph& graph, const Dim& length, int64_t axis, int rank) {
+  return along_axis(graph.add(Iota{length}), axis, rank);
+}
+
+Value insert_axes(Value x, Ints axes) {
+  std::ranges::sort(axes);
+  Shape shape = x.shape();
+  for (const int64_t axis : axes) shape.insert(shape.begin() + axis, 1);
+  return reshape(x, std::move(shape));
+}
+
+Value remove_axes(Value x, Ints axes) {
+  std::ranges::sort(axes, std::greater<>());
+  Shape shape = x.shape();
+  for (const int64_t axis : axes) {
+    x.graph().require(Check::Relation::equal, shape.at(axis), 1, strf("axis {} must have size 1 to be removed", axis));
+    shape.erase(shape.begin() + axis);
+  }
+  return reshape(x, std::move(shape));
+}
+
+Value along_axis(Value x, int64_t axis, int rank) {
+  Shape shape(rank, 1);
+  shape.at(resolve_axis(axis, rank)) = product(x.shape());
+  return reshape(x, std::move(shape));
+}
+
+Value split_axis(Value x, int64_t axis, const Shape& sizes) {
+  return reshape(x, sizes_between(x, 0, axis) + sizes + sizes_between(x, axis + 1, x.rank()));
+}
+
+Value merge_axes(Value x, int64_t first, int64_t end) {
+  const Shape merged{product(sizes_between(x, first, end))};
+  return reshape(x, sizes_between(x, 0, first) + merged + sizes_between(x, end, x.rank()));
+}
+
+Value swap_axes(Value x, int64_t a, int64_t b) {
+  Ints order = axes_between(0, x.rank());
+  std::swap(order.at(a), order.at(b));
+  return transpose(x, order);
+}
+
+Value reverse(Value x, int64_t axis) { return slice(x, axis, x.dim(axis) - 1, x.dim(axis), -1); }
+
+Value fitted_to(Value operand, Value x) {
+  operand = with_rank(operand, x.rank());
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (operand.dim(axis) == 1 || operand.dim(axis) == x.dim(axis)) continue;
+    x.graph().require(Check::Relation::equal, operand.dim(axis), x.dim(axis),
+                      strf("{} must broadcast to {}", operand.type().text(), describe(x.shape())));
+  }
+  return operand;
+}
+
+Value gather(Value x, Value indices, int64_t axis) { return x.graph().add(Gather{axis}, {x, indices}); }
+
+Value gather_at(Value x, const std::vector<Value>& indices) {
+  Value flat = indices.at(0);
+  for (int64_t axis = 1; axis < std::ssize(indices); ++axis)
+    flat = flat * size_scalar(flat, x.dim(axis)) + indices[axis];
+  return gather(merge_axes(x, 0, std::ssize(indices)), flat, 0);
+}
+
+Value wrap_negative(Value indices, const Dim& size) {
+  if (!is_integer(indices.dtype())) fail("the indices must be integers, not {}; add a Cast", name_of(indices.dtype()));
+  indices = cast(indices, DType::i64);
+  return where(indices < 0, indices + size_scalar(indices, size), indices);
+}
+
+Value cubic_weight(Value distance, double a) {
+  const Value near = (distance * (a + 2) - (a + 3)) * distance * distance + 1;
+  const Value far = (((distance - 5) * distance + 8) * distance - 4) * a;
+  return where(distance < 1, near, where(distance < 2, far, 0));
+}
+
+Value pad(Value x, int64_t axis, const Dim& before, const Dim& after, Border border, Value filler) {
+  Graph& graph = x.graph();
+  const auto cropped = [&](const Dim& amount) { return known_at_most(graph, amount, 0) ? -amount : 0; };
+  x = slice(x, axis, cropped(before), x.dim(axis) - cropped(before) - cropped(after));
+  const Dim lead = before + cropped(before);
+  const Dim trail = after + cropped(after);
+  if (lead == 0 && trail == 0) return x;
+
+  const Dim size = x.dim(axis);
+  if (border == Border::constant && known_at_most(graph, 0, lead) && known_at_most(graph, 0, trail)) {
+    const auto margin = [&](const Dim& length) {
+      Shape shape = x.shape();
+      shape[axis] = length;
+      return broadcast_to(filler, shape);
+    };
+    std::vector<Value> parts{x};
+    if (lead != 0) parts.insert(parts.begin(), margin(lead));
+    if (trail != 0) parts.push_back(margin(trail));
+    return concat(parts, axis);
+  }
+
+  const Value at = graph.add(Iota{lead + size + trail, -lead});
+  const Value last = size_scalar(at, size - 1);
+  const Value nearest = max(min(at, last), scalar(at, 0));
+  if (border == Border::constant) {
+    return where(along_axis(equal(at, nearest), axis, x.rank()), gather(x, nearest, axis), filler);
+  }
+  graph.require(Check::Relation::at_most, 1, size, "an empty axis has nothing to pad with");
+  if (border == Border::edge) return gather(x, nearest, axis);
+  if (border == Border::wrap) return gather(x, apply(Fn::mod, {at, size_scalar(at, size)}), axis);
+  return gather(x, last - abs(last - apply(Fn::mod, {at, last * 2})), axis);
+}
+
+}  // namespace kiln

@@ -1,0 +1,113 @@
+#include "import/import.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+
+#include "core/files.h"
+#include "import/onnx/translate.h"
+
+namespace kiln {
+namespace {
+
+using namespace std::string_view_literals;
+
+/// A kind of file that people take for a model.
+struct Lookalike {
+  size_t offset;
+  std::string_view mark;
+  std::string_view what;
+  std::string_view remedy;
+};
+
+constexpr std::string_view export_from_torch = "load it in PyTorch and save it with torch.onnx.export";
+constexpr std::string_view unpack = "unpack it and give the .onnx file inside";
+constexpr std::string_view image_is_input = "give the model first, and the image as an input";
+
+constexpr auto lookalikes = std::to_array<Lookalike>({
+    {0, "version https://git-lfs", "a Git LFS pointer", "fetch the real file with `git lfs pull`"},
+    {0, "KILN", "a Kiln plan", "load it as a plan, or give the ONNX file that it was built from"},
+    {0, "\x80\x02", "a Python pickle, such as a PyTorch checkpoint", export_from_torch},
+    {0, "\x80\x03", "a Python pickle, such as a PyTorch checkpoint", export_from_torch},
+    {0, "\x80\x04", "a Python pickle, such as a PyTorch checkpoint", export_from_torch},
+    {0, "\x80\x05", "a Python pickle, such as a PyTorch checkpoint", export_from_torch},
+    {0, "PK\x03\x04", "a zip archive", unpack},
+    {0, "\x1f\x8b", "a gzip archive", unpack},
+    {257, "ustar", "a tar archive", unpack},
+    {0, "\x89HDF", "an HDF5 file, as Keras saves", "convert it with tf2onnx"},
+    {4, "TFL3", "a TensorFlow Lite file", "convert it with tf2onnx"},
+    {4, "ORTM", "in ONNX Runtime's own format", "give the ONNX file that it was made from"},
+    {0, "ftrt", "a TensorRT engine", "give the ONNX file that it was built from"},
+    {0, "ptrt", "a TensorRT engine", "give the ONNX file that it was built from"},
+    {0, "GGUF", "a GGUF file of weights", "export the model that they belong to as ONNX"},
+    {6, "\0\0{\""sv, "a safetensors file of weights", export_from_torch},
+    {0, "\x93NUMPY", "a NumPy array", "give the model first, and the array as an input"},
+    {0, "\x89PNG", "a PNG image", image_is_input},
+    {0, "\xff\xd8\xff", "a JPEG image", image_is_input},
+});
+
+/// Fails with what the bytes are, if they are known to be no model.
+void refuse_lookalikes(std::string_view bytes) {
+  if (bytes.empty()) fail("the file is empty; export or download it again");
+  // Writers put ONNX's field 1, the IR version, first. What follows is the user's, and may hold any mark.
+  if (bytes[0] == '\x08' && bytes.substr(std::min<size_t>(bytes.size(), 3), 5) != "\0\0\0\0\0"sv) return;
+  const std::string_view head = bytes.substr(0, 1024);
+  const auto holds = [&](std::string_view word) { return head.find(word) != std::string_view::npos; };
+  if (head.starts_with("PK") && holds(".pkl")) fail("this is a PyTorch checkpoint, not a model; {}", export_from_torch);
+  for (const Lookalike& kind : lookalikes) {
+    if (head.size() > kind.offset && head.substr(kind.offset).starts_with(kind.mark)) {
+      fail("this is {}, not an ONNX model; {}", kind.what, kind.remedy);
+    }
+  }
+  if (std::ranges::all_of(head, [](unsigned char c) { return c >= ' ' || std::isspace(c) != 0; })) {
+    if (holds("<html") || holds("<HTML") || holds("<!DOCTYPE") || holds("<!doctype")) {
+      fail("this is a web page, not an ONNX model; download the file itself, from its \"raw\" or \"download\" link");
+    }
+    fail("this is a text file, not an ONNX model; give the binary .onnx file");
+  }
+}
+
+/// Leaves out the nodes that only served to work out sizes.
+std::unique_ptr<Graph> without_dead_nodes(const Graph& graph) {
+  std::vector<bool> live(graph.nodes().size());
+  for (const Value input : graph.inputs()) live[input.id()] = true;
+  for (const Output& output : graph.outputs) live[output.value.id()] = true;
+  for (size_t id = live.size(); id-- > 0;) {
+    if (!live[id]) continue;
+    for (const Value input : graph.nodes()[id].inputs) live[input.id()] = true;
+  }
+  auto kept = std::make_unique<Graph>();
+  kept->checks = graph.checks;
+  std::vector<Value> moved(live.size());
+  for (const Node& node : graph.nodes()) {
+    if (!live[node.id]) continue;
+    std::vector<Value> inputs = node.inputs;
+    for (Value& input : inputs) input = moved[input.id()];
+    kept->stamp = node.origin;
+    moved[node.id] = kept->add(node.op, std::move(inputs));
+    moved[node.id].node().names = node.names;
+  }
+  kept->stamp.clear();
+  for (const Output& output : graph.outputs) kept->outputs.push_back({output.name, moved[output.value.id()]});
+  return kept;
+}
+
+}  // namespace
+
+ModelSource ModelSource::from_file(const std::string& path) {
+  const size_t slash = path.rfind('/');
+  return {map_file(path), path, slash == std::string::npos ? "." : path.substr(0, slash + 1)};
+}
+
+std::unique_ptr<Graph> import_model(const ModelSource& source, const ImportOptions& options, const Log& log) {
+  try {
+    refuse_lookalikes(source.bytes.view());
+    Graph graph;
+    onnx::translate(source, options, log, graph);
+    return without_dead_nodes(graph);
+  } catch (const Failure& failure) {
+    throw failure.within(source.name);
+  }
+}
+
+}  // namespace kiln

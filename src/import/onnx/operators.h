@@ -1,0 +1,43 @@
+// The importers of ONNX's default domain. docs/operators.md lists them, and a test keeps it in step.
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "import/onnx/call.h"
+
+namespace kiln::onnx {
+
+inline constexpr int64_t newest_opset = 29;
+
+class Operator {
+ public:
+  constexpr Operator(std::string_view name, Value (*one)(Call&)) : name_(name), one_(one) {}
+  constexpr Operator(std::string_view name, Values (*many)(Call&)) : name_(name), many_(many) {}
+
+  std::string_view name() const { return name_; }
+  Values operator()(Call& call) const { return one_ != nullptr ? Values{one_(call)} : many_(call); }
+
+ private:
+  std::string_view name_;
+  Value (*one_)(Call&) = nullptr;
+  Values (*many_)(Call&) = nullptr;
+};
+
+using Family = std::span<const Operator>;
+
+Family elementwise_operators();
+Family source_operators();
+Family movement_operators();
+Family indexing_operators();
+Family reduction_operators();
+Family product_operators();
+Family window_operators();
+Family resize_operators();
+
+std::vector<Family> all_families();
+/// Null if there is none.
+const Operator* find_operator(std::string_view name);
+
+}  // namespace kiln::onnx

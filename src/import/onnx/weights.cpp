@@ -1,0 +1,139 @@
+#include "import/onnx/weights.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <charconv>
+#include <filesystem>
+
+#include "core/files.h"
+
+namespace kiln::onnx {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "raw tensors are used as they lie in the file");
+
+namespace fs = std::filesystem;
+
+size_t parse_size(std::string_view text, size_t otherwise) {
+  if (text.empty()) return otherwise;
+  size_t size = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
+  if (error != std::errc() || end != text.data() + text.size()) {
+    fail("\"{}\" is no offset or length of external data; export the model again", text);
+  }
+  return size;
+}
+
+bool leaves_its_folder(const fs::path& relative) {
+  return relative.empty() || relative.has_root_path() || *relative.begin() == "..";
+}
+
+}  // namespace
+
+DType dtype_of(int64_t element_type) {
+  // By ONNX's numbers, with Kiln's names for those that it has.
+  constexpr auto names = std::to_array<std::string_view>({"undefined",
+                                                          "f32",
+                                                          "u8",
+                                                          "i8",
+                                                          "u16",
+                                                          "i16",
+                                                          "i32",
+                                                          "i64",
+                                                          "string",
+                                                          "bool",
+                                                          "f16",
+                                                          "f64",
+                                                          "u32",
+                                                          "u64",
+                                                          "complex64",
+                                                          "complex128",
+                                                          "bf16",
+                                                          "float8e4m3fn",
+                                                          "float8e4m3fnuz",
+                                                          "float8e5m2",
+                                                          "float8e5m2fnuz",
+                                                          "uint4",
+                                                          "int4",
+                                                          "float4e2m1",
+                                                          "float8e8m0",
+                                                          "uint2",
+                                                          "int2"});
+  const bool named = element_type >= 0 && element_type < std::ssize(names);
+  const std::string name = named ? std::string(names.at(element_type)) : strf("number {}", element_type);
+  if (const auto dtype = dtype_named(name)) return *dtype;
+  fail(
+      "the type {} is not supported; export the model with booleans, integers of 8 bits or more, or floats of 16 or "
+      "more",
+      name);
+}
+
+Tensor Weights::load(std::string_view encoded) {
+  const TensorProto proto = read_tensor(encoded);
+  try {
+    Tensor tensor = elements_of(proto);
+    if (tensor.dtype() != DType::boolean) return tensor;
+    // Any byte but 0 is true, and kernels count on 1.
+    return Tensor(DType::u8, tensor.shape(), tensor.bytes()).converted(DType::boolean);
+  } catch (const Failure& failure) {
+    throw proto.name.empty() ? failure : failure.within(strf("tensor \"{}\"", proto.name));
+  }
+}
+
+Tensor Weights::elements_of(const TensorProto& proto) {
+  const DType dtype = dtype_of(proto.element_type);
+  const int64_t count = element_count(proto.shape);
+  const auto width = static_cast<int64_t>(size_of(dtype));
+  const auto needed = static_cast<size_t>(element_count({count, width}));
+  if (proto.is_external) return {dtype, proto.shape, external_bytes(proto, needed)};
+  if (count == 0) return {dtype, proto.shape};
+  if (proto.raw.size() == needed) {
+    return {dtype, proto.shape, source_.bytes.slice(proto.raw.data() - source_.bytes.view().data(), needed)};
+  }
+  if (std::ssize(proto.reals) == count) return Tensor::of_reals(dtype, proto.shape, proto.reals);
+  if (std::ssize(proto.integers) != count) {
+    fail("its data does not fill {}, so the file is damaged; export or download it again",
+         Type{dtype, to_shape(proto.shape)}.text());
+  }
+  if (computed_as(dtype) == dtype) return Tensor::of_integers(dtype, proto.shape, proto.integers);
+  return {dtype, proto.shape, Tensor::of_integers(DType::u16, proto.shape, proto.integers).bytes()};  // Their bits.
+}
+
+Blob Weights::external_bytes(const TensorProto& proto, size_t needed) {
+  const Blob& file = external_file(std::string(proto.location));
+  const size_t offset = parse_size(proto.offset, 0);
+  const size_t length = parse_size(proto.length, needed);
+  if (offset > file.size || length > file.size - offset) {
+    fail(
+        "its external data file \"{}\" is too short: it has {} bytes, and {} are needed from offset {}; copy or "
+        "download it again",
+        proto.location, file.size, length, offset);
+  }
+  return file.slice(offset, length);
+}
+
+const Blob& Weights::external_file(const std::string& location) {
+  if (const auto found = files_.find(location); found != files_.end()) return found->second;
+  if (source_.folder.empty()) {
+    fail("its data is in the external file \"{}\"; load the model from its path, not from memory", location);
+  }
+  const auto refuse = [&] {
+    fail(
+        "its external data \"{}\" lies outside the model's folder; move the file beside the model and save the model "
+        "with that location",
+        location);
+  };
+  if (leaves_its_folder(fs::path(location).lexically_normal())) refuse();
+  std::error_code error;
+  const fs::path path = fs::canonical(fs::path(source_.folder) / location, error);
+  if (error)
+    fail("its external data file \"{}\" cannot be found ({}); put it beside the model", location, error.message());
+  // Download caches make the model and its data links into one other folder, which then counts as the model's too.
+  const auto holds_it = [&](const fs::path& folder) { return !leaves_its_folder(path.lexically_relative(folder)); };
+  if (!holds_it(fs::canonical(source_.folder, error)) && !holds_it(fs::canonical(source_.name, error).parent_path()))
+    refuse();
+  return files_[location] = map_file(path.string());
+}
+
+}  // namespace kiln::onnx

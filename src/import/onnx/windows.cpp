@@ -1,0 +1,166 @@
+// Convolutions and pools.
+#include "import/onnx/windows.h"
+
+#include <algorithm>
+#include <array>
+
+#include "import/onnx/operators.h"
+
+namespace kiln::onnx {
+namespace {
+
+Ints per_axis(Call& c, std::string_view name, size_t count, int64_t otherwise) {
+  Ints values = c.integers(name, Ints{});
+  if (values.empty()) values.assign(count, otherwise);
+  if (values.size() != count) fail("the attribute \"{}\" needs {} values, not {}", name, count, values.size());
+  return values;
+}
+
+std::string_view auto_pad(Call& c) { return c.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"}); }
+
+/// With the padding that is given in numbers.
+Window window_of(Call& c, Value x, const Ints& size) {
+  const size_t rank = size.size();
+  expect_rank(x, static_cast<int>(rank) + 2, static_cast<int>(rank) + 2, "the input");
+  Ints pads = per_axis(c, "pads", 2 * rank, 0);
+  if (auto_pad(c) != "NOTSET") std::ranges::fill(pads, 0);
+  const auto middle = pads.begin() + std::ssize(size);
+  Window window{size,
+                per_axis(c, "strides", rank, 1),
+                per_axis(c, "dilations", rank, 1),
+                {pads.begin(), middle},
+                {middle, pads.end()}};
+  for (const Ints* values : {&window.size, &window.stride, &window.dilation}) {
+    if (std::ranges::any_of(*values, [](int64_t value) { return value < 1 || value > INT32_MAX; })) {
+      fail("window sizes, strides and dilations must be positive, not [{}]", join(*values, ", "));
+    }
+  }
+  return window;
+}
+
+void share_padding(Window& window, int axis, const Dim& total, bool more_after) {
+  window.before[axis] = more_after ? floor_div(total, 2) : total - floor_div(total, 2);
+  window.after[axis] = total - window.before[axis];
+}
+
+Window sliding_window(Call& c, Value x, const Ints& size) {
+  Window window = window_of(c, x, size);
+  for (int axis = 0; auto_pad(c).starts_with("SAME") && axis < window.rank(); ++axis) {
+    const Dim& length = x.dim(axis + 2);
+    const int64_t stride = window.stride[axis];
+    const Dim total = (ceil_div(length, stride) - 1) * stride + window.span(axis) - length;
+    // It is never below span - stride, which the bounds of an open length do not show.
+    if (window.span(axis) >= stride)
+      c.graph().require(Check::Relation::at_most, 0, total, "padding cannot be negative");
+    share_padding(window, axis, known_max(c.graph(), total, 0), auto_pad(c) == "SAME_UPPER");
+  }
+  return window;
+}
+
+Ints filter_size(Call& c, Value weights) {
+  expect_rank(weights, 3, most_axes, "the weights");
+  if (!is_static(weights.shape()))
+    fail("the weights must have a fixed shape, not {}; fix it with --shape", describe(weights.shape()));
+  return c.integers("kernel_shape", evaluate(sizes_between(weights, 2, weights.rank())));
+}
+
+Value with_bias(Call& c, Value y) { return c.has(2) ? y + fitted_to(along_axis(c[2], 1, y.rank()), y) : y; }
+
+Value conv_transpose(Call& c) {
+  const Value x = c[0];
+  Window window = window_of(c, x, filter_size(c, c[1]));
+  const int rank = window.rank();
+  const Ints extra = per_axis(c, "output_padding", rank, 0);
+  const Ints wanted = c.integers("output_shape", Ints{});
+  if (!wanted.empty() && std::ssize(wanted) != rank && std::ssize(wanted) != rank + 2) {
+    fail("the attribute \"output_shape\" needs {} values, not {}", rank, wanted.size());
+  }
+  for (int axis = 0; axis < rank; ++axis) {
+    if (!wanted.empty() || auto_pad(c).starts_with("SAME")) {
+      const Dim& length = x.dim(axis + 2);
+      const Dim full = (length - 1) * window.stride[axis] + window.span(axis) + extra[axis];
+      const Dim excess = full - (wanted.empty() ? length * window.stride[axis] : wanted[wanted.size() - rank + axis]);
+      share_padding(window, axis, max(excess, 0), auto_pad(c) == "SAME_UPPER");
+      window.after[axis] += min(excess, 0);
+    }
+    window.after[axis] += -Dim(extra[axis]);
+  }
+  return with_bias(c, c.graph().add(ConvTranspose{window, c.positive("group", 1)}, {x, c[1]}));
+}
+
+Pool pool_of(Call& c, Pool::Kind kind) {
+  const bool ceil = c.flag("ceil_mode");
+  return {kind, sliding_window(c, c[0], c.integers("kernel_shape")), ceil && !auto_pad(c).starts_with("SAME")};
+}
+
+/// Where in `x` each element of its max pool `y` came from: the first such tap, as a flat position.
+Value winners(Value x, Value y, const Window& window, bool column_major) {
+  Graph& graph = x.graph();
+  const int rank = x.rank();
+  const int wide = rank + window.rank();  // The output's axes, then the window's.
+  const Value plane = reshape(positions(graph, x.dim(0) * x.dim(1)), sizes_between(x, 0, 2) + Shape(wide - 2, 1));
+  const Shape strides = dense_strides(x.shape());
+  Value flat = plane * size_scalar(plane, strides[1]);
+  Value reported = flat;
+  Value inside = equal(plane, plane);
+  for (int axis = 2; axis < rank; ++axis) {
+    const int at = axis - 2;
+    const Value position = along_axis(graph.add(Iota{y.dim(axis), -window.before[at], window.stride[at]}), axis, wide) +
+                           along_axis(graph.add(Iota{window.size[at], 0, window.dilation[at]}), rank + at, wide);
+    inside = inside & (position > -1) & (position < size_scalar(position, x.dim(axis)));
+    flat = flat + position * size_scalar(position, strides[axis]);
+    reported =
+        reported + position * size_scalar(position, column_major ? product(sizes_between(x, 2, axis)) : strides[axis]);
+  }
+  const Value tap = gather(merge_axes(x, 0, rank), flat, 0);
+  const Value wins = inside & (equal(tap, insert_axes(y, axes_between(rank, wide))) | ~equal(tap, tap));
+  const Value first =
+      equal(flat, reduce(Reduce::Kind::min, where(wins, flat, size_scalar(flat, INT64_MAX)), axes_between(rank, wide)));
+  return reshape(sum(where(wins & first, reported, 0), axes_between(rank, wide)), y.shape());
+}
+
+Values max_pool(Call& c) {
+  const Pool pool = pool_of(c, Pool::Kind::max);
+  const Value y = c.graph().add(pool, {c[0]});
+  const bool column_major = c.flag("storage_order");
+  return {y, c.wants(1) ? winners(c[0], y, pool.window, column_major) : Value()};
+}
+
+Value average_pool(Call& c) {
+  return c.graph().add(pool_of(c, c.flag("count_include_pad") ? Pool::Kind::mean_with_padding : Pool::Kind::mean),
+                       {c[0]});
+}
+
+Value lp_pool(Call& c) {
+  const Value x = c[0];
+  const auto p = static_cast<double>(c.positive("p", 2));
+  Pool pool = pool_of(c, Pool::Kind::mean_with_padding);
+  const Value powers = pow(abs(widened(x)), p);
+  const Shape shape = c.graph().add(pool, {powers}).shape();
+  // Pads under any overhang, so that every mean has all the window's taps.
+  Window& window = pool.window;
+  pool.ceil = false;
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    const Dim reach = (shape[axis + 2] - 1) * window.stride[axis] + window.span(axis);
+    window.after[axis] = max(reach - window.before[axis] - x.dim(axis + 2), 0);
+  }
+  return cast(pow(c.graph().add(pool, {powers}) * static_cast<double>(element_count(window.size)), 1 / p), x.dtype());
+}
+
+constexpr auto table = std::to_array<Operator>({
+    {"AveragePool", average_pool},
+    {"Conv", [](Call& c) { return with_bias(c, convolve(c, c[0], c[1])); }},
+    {"ConvTranspose", conv_transpose},
+    {"LpPool", lp_pool},
+    {"MaxPool", max_pool},
+});
+
+}  // namespace
+
+Value convolve(Call& c, Value x, Value weights) {
+  return c.graph().add(Conv{sliding_window(c, x, filter_size(c, weights)), c.positive("group", 1)}, {x, weights});
+}
+
+Family window_operators() { return table; }
+
+}  // namespace kiln::onnx
