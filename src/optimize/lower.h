@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 #include "backend/schedule.h"
 
 namespace kiln {
@@ -12,5 +14,11 @@ struct LowerOptions {
 
 /// Chooses each value's storage type and layout, and fuses. The same graph and options give the same schedule.
 Schedule lower(const Graph& graph, const LowerOptions& options);
+
+/// Whether the group only moves elements, perhaps to another storage type.
+bool is_copy(const Group& group);
+
+/// One line for each port and group.
+std::string describe(const Schedule& schedule);
 
 }  // namespace kiln

@@ -9,6 +9,12 @@
 
 namespace kiln::runtime {
 
+/// A group has no kernel that can run here, so the plan must be tuned again.
+class UnusableTuning : public Failure {
+ public:
+  explicit UnusableTuning(const std::string& why) : Failure(Fault::machine, why) {}
+};
+
 /// A plan loaded on a device. Immutable, and shared by threads.
 class Engine {
  public:
@@ -22,6 +28,8 @@ class Engine {
   /// Of each open dimension; `usual` is what it was tuned for.
   const std::map<std::string, DimRange>& dims() const;
   size_t weight_bytes() const;
+  /// How many of the tuning's kernels cannot run here, and have given way to the next in line.
+  size_t missing_kernels() const;
 
  private:
   friend class Context;
@@ -61,6 +69,7 @@ class Context {
   /// Copies host memory in. `dtype` and `bytes` are checked.
   void set_input(size_t input, DType dtype, const void* data, size_t bytes);
   /// Uses the caller's memory on the engine's device, with no copy, until it is bound again or set. Null unbinds.
+  /// For a tensor with open dimensions it may be larger than the shape in use needs.
   void bind_input(size_t input, const void* data, size_t bytes);
   void bind_output(size_t output, void* data, size_t bytes);
 

@@ -1,0 +1,104 @@
+#include "compile/build.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "backend/devices.h"
+#include "compile/tuner.h"
+#include "core/files.h"
+#include "optimize/simplify.h"
+#include "runtime/scheduling.h"
+
+namespace kiln {
+namespace {
+
+void check_options(const PlanOptions& options) {
+  if (options.effort < 0 || options.effort > 3) fail("the effort must be from 0 to 3, not {}", options.effort);
+  for (const auto& [name, range] : options.dims) {
+    if (range.least < 0 || range.least > range.usual || range.usual > range.greatest) {
+      fail("dimension \"{}\" needs least <= usual <= greatest, not {}:{}:{}", name, range.least, range.usual,
+           range.greatest);
+    }
+  }
+}
+
+/// Weights that a GPU holds only in FP16 take half the room in the plan too.
+void round_weights(Graph& graph, const PlanOptions& options) {
+  std::map<const std::byte*, bool> only_half;
+  for (const Buffer& buffer : runtime::schedule_for(graph, options, "cuda").buffers) {
+    if (buffer.role != Buffer::Role::constant) continue;
+    only_half.try_emplace(buffer.constant.bytes().data.get(), true).first->second &= buffer.dtype == DType::f16;
+  }
+  for (const Node& node : graph.nodes()) {
+    auto* constant = std::get_if<Constant>(&graph.value(node.id).node().op);
+    if (constant == nullptr || constant->value.dtype() != DType::f32) continue;
+    const Blob exact = constant->value.bytes();
+    if (!only_half[exact.data.get()]) continue;
+    constant->value = constant->value.converted(DType::f16);
+    release_pages(exact);
+  }
+}
+
+std::shared_ptr<Device> fall_back_to_cpu(const DeviceRequest& request, const std::string& why, const Log& log) {
+  std::shared_ptr<Device> cpu = open_cpu(request.threads);
+  log.info(strf("using the CPU ({}), since no GPU can be used: {}", cpu->description(), why));
+  return cpu;
+}
+
+/// A GPU is of no use to a build without the compiler.
+std::shared_ptr<Device> open_for_tuning(const DeviceRequest& request, const Log& log) {
+  std::shared_ptr<Device> device = open_device(request, log);
+  std::string why;
+  if (request.device == "auto" && !device->is_host() && !can_compile_cuda(&why)) {
+    return fall_back_to_cpu(request, why, log);
+  }
+  return device;
+}
+
+}  // namespace
+
+std::shared_ptr<Device> open_device(const DeviceRequest& request, const Log& log) {
+  const std::string& name = request.device;
+  if (request.threads < 0) fail("the thread count cannot be {}; 0 takes every core", request.threads);
+  if (name == "cpu") return open_cpu(request.threads);
+  if (name == "cuda") return open_cuda();
+  if (constexpr std::string_view prefix = "cuda:"; name.starts_with(prefix)) {
+    int ordinal = -1;
+    const char* end = name.data() + name.size();
+    if (std::from_chars(name.data() + prefix.size(), end, ordinal).ptr == end && ordinal >= 0)
+      return open_cuda(ordinal);
+  }
+  if (name != "auto") fail("\"{}\" is no device; use auto, cpu, cuda or cuda:N", name);
+  try {
+    std::shared_ptr<Device> gpu = open_cuda();
+    log.info(strf("using the GPU, {} ({})", gpu->id(), gpu->description()));
+    return gpu;
+  } catch (const Failure& failure) {
+    return fall_back_to_cpu(request, failure.what(), log);
+  }
+}
+
+PlanData build_plan(const Graph& imported, const BuildSettings& settings, const Log& log) {
+  const PlanOptions& options = settings.options;
+  check_options(options);
+  const std::shared_ptr<Device> device = open_for_tuning(settings.device, log);
+  std::vector<std::unique_ptr<Target>> others;
+  for (const std::string& architecture : settings.architectures) others.push_back(cuda_target(architecture));
+  if (device->is_host() && options.precision != Precision::fp32) {
+    log.info(strf("precision {} is accepted, but the CPU computes in FP32", name_of(options.precision)));
+  }
+
+  const std::shared_ptr<Graph> graph = simplify(imported, log);
+  if (!device->is_host() && options.precision == Precision::fp16) round_weights(*graph, options);
+
+  PlanData plan{graph, options};
+  TimingCache cache(settings.timing_cache, log);
+  plan.tunings.push_back(tune(*graph, options, device->target(), device.get(), cache, settings.strict, log));
+  for (const std::unique_ptr<Target>& target : others) {
+    if (std::ranges::count(plan.tunings, target->architecture(), &Tuning::architecture) > 0) continue;
+    plan.tunings.push_back(tune(*graph, options, *target, nullptr, cache, settings.strict, log));
+  }
+  return plan;
+}
+
+}  // namespace kiln

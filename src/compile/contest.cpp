@@ -1,0 +1,204 @@
+#include "compile/contest.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <utility>
+
+namespace kiln {
+namespace {
+
+constexpr std::array<size_t, 4> shortlist_lengths{1, 4, 10, 32};  // By effort.
+/// A cost model is seldom wrong by more.
+constexpr double hopeless_estimate = 3;
+/// A library may round to FP16 between the steps of an algorithm that it does not name.
+constexpr double vendor_growth = 4;
+/// Launches are repeated until they take about this long, which hides the timer and the cost of starting.
+constexpr double sample_seconds = 300e-6;
+constexpr int most_repeats = 16;
+
+bool is_vendor(const std::string& kernel) { return kernel.starts_with("cudnn") || kernel.starts_with("cublaslt"); }
+
+std::vector<Candidate> shortlist(const std::vector<Candidate>& candidates, int effort, bool general_is_fast) {
+  double best = INFINITY;
+  for (const Candidate& candidate : candidates) {
+    if (candidate.seconds > 0 && !is_vendor(candidate.name)) best = std::min(best, candidate.seconds);
+  }
+  std::vector<Candidate> chosen;
+  size_t generated = 0;
+  for (const Candidate& candidate : candidates) {
+    // Without an estimate, a GPU's general kernel is taken for the naive one that it is.
+    const bool naive = &candidate == &candidates.back() && candidate.seconds == 0 && !general_is_fast && generated > 0;
+    const bool promising = generated == 0 || candidate.seconds <= hopeless_estimate * best;
+    if (is_vendor(candidate.name)) {
+      chosen.push_back(candidate);
+    } else if (promising && !naive && generated < shortlist_lengths.at(effort)) {
+      chosen.push_back(candidate);
+      ++generated;
+    }
+  }
+  return chosen;
+}
+
+}  // namespace
+
+struct Contest::Entrant {
+  const Candidate* candidate = nullptr;
+  const Contender* contender = nullptr;
+  std::unique_ptr<Program> program;  ///< Null once it is out of the race.
+  double seconds = INFINITY;         ///< Its best so far, since noise only ever adds.
+};
+
+Contest::Contest(const Group& group, Bindings sizes, const ContestRules& rules, Target& target, Device* device,
+                 TimingCache& cache)
+    : group_(group), sizes_(std::move(sizes)), rules_(rules), device_(device), cache_(cache) {
+  problem_ = strf("{}\n{} {}\n{}\n{}", device != nullptr ? device->description() : "", target.architecture(),
+                  target.revision(), group.signature(),
+                  join(sizes_, " ", [](const auto& size) { return strf("{}={}", size.first, size.second); }));
+  const bool timed = device != nullptr && rules.effort > 0;
+  if (const std::optional<std::string> known = timed ? cache.find(outcome_key()) : std::nullopt) {
+    const size_t first = known->find('\t');
+    const size_t last = known->rfind('\t');
+    outcome_ = {known->substr(0, first), known->substr(first + 1, last - first - 1), known->substr(last + 1)};
+    if (first != last && !cache.find(bar_key(outcome_.winner)) && !cache.find(bar_key(outcome_.generated))) return;
+  }
+
+  std::vector<Candidate> candidates = target.candidates(group, {sizes_, rules.vendor_libraries});
+  ensure(!candidates.empty(), "a group has no kernel");
+  const std::string general = candidates.back().name;
+  std::erase_if(candidates,
+                [&](const Candidate& each) { return each.name != general && cache.find(bar_key(each.name)); });
+  outcome_ = {candidates[0].name, std::ranges::find_if_not(candidates, is_vendor, &Candidate::name)->name, general};
+  if (!timed) return;
+
+  shortlist_ = shortlist(candidates, rules.effort, device->is_host());
+  double growth = 1;
+  for (const Candidate& each : shortlist_) {
+    growth = std::max({growth, each.error_growth, is_vendor(each.name) ? vendor_growth : 1});
+  }
+  specimen_.emplace(group, sizes_, growth, target);
+}
+
+std::vector<KernelChoice> Contest::kernels() const {
+  if (!specimen_) return {};
+  std::vector<KernelChoice> kernels = specimen_->judges();
+  for (const Candidate& candidate : shortlist_) {
+    if (candidate.name != outcome_.general) kernels.push_back({&specimen_->group(), candidate.name});
+  }
+  return kernels;
+}
+
+void Contest::run(Queue& queue, const Log& log) {
+  if (!specimen_) return;
+  std::optional<Trial> trial;
+  try {
+    trial.emplace(*specimen_, *device_, queue);
+  } catch (const Failure& failure) {
+    throw failure.within(strf("{}: tuning {}", describe(group_.origin), title()));
+  }
+  std::vector<Entrant> entrants = admit(*trial, log);
+  if (!entrants.empty() && shortlist_.size() > 1) race(entrants, queue);
+
+  std::ranges::stable_sort(entrants, {}, &Entrant::seconds);
+  outcome_.winner = outcome_.generated = outcome_.general;
+  for (auto entrant = entrants.rbegin(); entrant != entrants.rend(); ++entrant) {
+    outcome_.winner = entrant->candidate->name;
+    if (!is_vendor(outcome_.winner)) outcome_.generated = outcome_.winner;
+  }
+  for (const Entrant& entrant : entrants) {
+    log.debug(strf("{}: {}: estimated {:.2f} us, {}", title(), entrant.candidate->name,
+                   entrant.candidate->seconds * 1e6,
+                   std::isinf(entrant.seconds) ? "the only one" : strf("took {:.2f} us", entrant.seconds * 1e6)));
+  }
+  cache_.store(outcome_key(), strf("{}\t{}\t{}", outcome_.winner, outcome_.generated, outcome_.general));
+}
+
+std::vector<Contest::Entrant> Contest::admit(Trial& trial, const Log& log) {
+  std::vector<Entrant> entrants;
+  for (const Candidate& candidate : shortlist_) {
+    const Contender* contender = nullptr;
+    std::optional<std::string> fault;
+    std::string absence = "it does not apply here";
+    try {
+      contender = trial.enter(candidate.name);
+    } catch (const Failure& failure) {
+      if (failure.fault() != Fault::machine) fault = failure.what();
+      absence = failure.what();  // Its scratch may not fit, for one.
+    }
+    if (contender != nullptr && candidate.name != outcome_.general) {
+      blaming(candidate.name, [&] { fault = trial.verify(*contender); });
+    }
+    if (fault) {
+      const std::string message =
+          strf("{}: kernel {} is wrong for {}: {}", describe(group_.origin), candidate.name, title(), *fault);
+      if (rules_.strict) fail_internal(strf("{}\n  in {}", message, group_.signature()));
+      log.warning(strf("{}; it is not used, but please report it", message));
+    } else if (contender == nullptr) {
+      log.debug(strf("{}: {}: {}", title(), candidate.name, absence));
+    } else {
+      entrants.push_back({&candidate, contender});
+    }
+  }
+  return entrants;
+}
+
+void Contest::race(std::vector<Entrant>& entrants, Queue& queue) {
+  int repeats = 1;
+  const auto record = [&](Entrant& entrant) {
+    blaming(entrant.candidate->name, [&] {
+      entrant.program =
+          runtime::record_repeats(queue, *entrant.contender->kernel, entrant.contender->arguments, repeats);
+    });
+  };
+  // In turns, so that a change of clock speed or load meets all alike. Returns the best time.
+  const auto round = [&](double margin) {
+    for (Entrant& entrant : entrants) {
+      if (entrant.program == nullptr) continue;
+      blaming(entrant.candidate->name, [&] {
+        entrant.seconds = std::min(entrant.seconds, queue.seconds_for([&] { queue.run(*entrant.program); }) / repeats);
+      });
+    }
+    const double best = std::ranges::min_element(entrants, {}, &Entrant::seconds)->seconds;
+    for (Entrant& entrant : entrants) {
+      if (entrant.seconds > margin * best) entrant.program = nullptr;
+    }
+    return best;
+  };
+
+  // A single launch, which may be a cold one, only tells how many to time together.
+  std::ranges::for_each(entrants, record);
+  repeats = static_cast<int>(std::clamp(std::ceil(sample_seconds / round(INFINITY)), 1.0, double{most_repeats}));
+  if (repeats > 1) std::ranges::for_each(entrants, record);
+  round(repeats > 1 ? 3 : 2);
+  const auto racing = [](const Entrant& entrant) { return entrant.program != nullptr; };
+  for (int turn = 0; turn < 2 * rules_.effort && std::ranges::count_if(entrants, racing) > 1; ++turn) {
+    round(turn == 0 ? 1.5 : 1.2);
+  }
+}
+
+void Contest::blaming(const std::string& kernel, const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const Failure& failure) {
+    cache_.store(bar_key(kernel), "barred");
+    throw Failure(failure.fault(),
+                  strf("{}: kernel {} failed on {}: {}\n  the timing cache now bars it, so build again, and please "
+                       "report it",
+                       describe(group_.origin), kernel, title(), failure.what()));
+  }
+}
+
+std::string Contest::outcome_key() const {
+  return strf("{}\neffort {} vendors {}", problem_, rules_.effort, rules_.vendor_libraries);
+}
+
+std::string Contest::bar_key(const std::string& kernel) const { return strf("{}\nbars {}", problem_, kernel); }
+
+std::string Contest::title() const {
+  const auto text = [&](const View& view) {
+    return strf("{}[{}]", name_of(view.dtype), join(evaluate(view.shape, sizes_), ","));
+  };
+  return strf("{} {} -> {}", name_of(group_.op), join(group_.operands, " ", text), text(group_.output));
+}
+
+}  // namespace kiln

@@ -1,0 +1,59 @@
+// The choice of a kernel for one group at one set of sizes.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compile/timing_cache.h"
+#include "compile/trial.h"
+
+namespace kiln {
+
+struct ContestRules {
+  int effort = 2;
+  bool vendor_libraries = true;
+  /// A wrong candidate is a failure, not a warning.
+  bool strict = false;
+};
+
+struct Outcome {
+  std::string winner;
+  std::string generated;  ///< The best that needs no vendor library; the winner, if that needs none.
+  std::string general;
+};
+
+class Contest {
+ public:
+  /// Without a device, or at effort 0, the cost model decides. So does the cache, if it knows the outcome.
+  Contest(const Group& group, Bindings sizes, const ContestRules& rules, Target& target, Device* device,
+          TimingCache& cache);
+
+  bool decided() const { return !specimen_.has_value(); }
+  /// What `run` will load.
+  std::vector<KernelChoice> kernels() const;
+  /// Verifies the shortlist, times those that pass, and tells the cache.
+  void run(Queue& queue, const Log& log);
+  const Outcome& outcome() const { return outcome_; }
+
+ private:
+  struct Entrant;
+  std::vector<Entrant> admit(Trial& trial, const Log& log);
+  void race(std::vector<Entrant>& entrants, Queue& queue);
+  void blaming(const std::string& kernel, const std::function<void()>& work);
+  std::string outcome_key() const;
+  std::string bar_key(const std::string& kernel) const;
+  std::string title() const;
+
+  const Group& group_;
+  Bindings sizes_;
+  ContestRules rules_;
+  Device* device_;
+  TimingCache& cache_;
+  std::string problem_;  ///< All that a kernel's rightness and speed depend on.
+  std::vector<Candidate> shortlist_;
+  std::optional<Specimen> specimen_;
+  Outcome outcome_;
+};
+
+}  // namespace kiln

@@ -1,0 +1,48 @@
+#include "compile/load.h"
+
+#include <algorithm>
+
+#include "compile/tuner.h"
+
+namespace kiln {
+
+std::shared_ptr<const runtime::Engine> load_engine(const PlanData& plan, const DeviceRequest& request,
+                                                   const std::optional<std::string>& timing_cache, const Log& log) {
+  DeviceRequest wanted = request;
+  const auto for_cpu = [](const Tuning& tuning) { return tuning.kind == "cpu"; };
+  if (request.device == "auto" && !plan.tunings.empty() && std::ranges::all_of(plan.tunings, for_cpu)) {
+    wanted.device = "cpu";
+  }
+  return load_engine_on(plan, open_device(wanted, log), timing_cache, log);
+}
+
+std::shared_ptr<const runtime::Engine> load_engine_on(const PlanData& plan, const std::shared_ptr<Device>& device,
+                                                      const std::optional<std::string>& timing_cache, const Log& log) {
+  Target& target = device->target();
+  std::string why = plan.tunings.empty() ? "it holds no kernels" : "it was built for ";
+  why += join(plan.tunings, " and ", [](const Tuning& each) { return strf("{} {}", each.kind, each.architecture); });
+  for (const Tuning& tuning : plan.tunings) {
+    if (tuning.kind != target.kind() || tuning.architecture != target.architecture()) continue;
+    why = "it was built with another version's kernels";
+    if (tuning.revision != target.revision()) continue;
+    try {
+      auto engine = std::make_shared<const runtime::Engine>(plan, tuning, device);
+      if (engine->missing_kernels() > 0) {
+        log.warning(
+            strf("{} of the plan's kernels cannot run here, so others stand in; see `kiln doctor`, or build "
+                 "the plan again on this machine",
+                 engine->missing_kernels()));
+      }
+      return engine;
+    } catch (const runtime::UnusableTuning& unusable) {
+      why = unusable.what();
+    }
+  }
+  log.warning(strf("tuning the plan for {} ({}), since {}; build it again here to save that time", device->id(),
+                   device->description(), why));
+  TimingCache cache(timing_cache, log);
+  const Tuning tuning = tune(*plan.graph, plan.options, target, device.get(), cache, false, log);
+  return std::make_shared<const runtime::Engine>(plan, tuning, device);
+}
+
+}  // namespace kiln

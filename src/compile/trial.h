@@ -1,0 +1,72 @@
+// Tries kernels for one group at one set of sizes: are they right, and how fast?
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backend/backend.h"
+#include "runtime/weights.h"
+
+namespace kiln {
+
+/// A group cut out of its schedule, with a buffer of its own for every view. It needs no device.
+class Specimen {
+ public:
+  /// `growth` is the greatest `error_growth` of the kernels to be tried.
+  Specimen(const Group& original, Bindings sizes, double growth, const Target& target);
+
+  const Group& group() const { return group_; }
+  /// The kernels that a Trial judges by. Compile them along with the candidates.
+  std::vector<KernelChoice> judges() const;
+
+ private:
+  friend class Trial;
+  Group group_;
+  Bindings sizes_;
+  std::optional<Group> bounding_;
+  std::string general_, bounding_general_;
+  Ints counts_;  ///< The elements in the buffer of each input, then in that of the output, with its guards.
+};
+
+/// A kernel, ready to run on a trial's data.
+struct Contender {
+  std::unique_ptr<Kernel> kernel;
+  Memory scratch;
+  Arguments arguments;
+};
+
+class Trial {
+ public:
+  /// Makes up the data, and runs the general kernel on it. Fails if that disagrees with the reference.
+  Trial(const Specimen& specimen, Device& device, Queue& queue);
+  Trial(const Trial&) = delete;
+  Trial& operator=(const Trial&) = delete;
+  ~Trial();
+
+  /// Null if the kernel cannot run here, or not at these sizes. It lives as long as the trial.
+  const Contender* enter(const std::string& name);
+  /// Runs it, and says what is wrong, if anything: every element counts, and so does all that it must not write.
+  std::optional<std::string> verify(const Contender& contender);
+
+ private:
+  const Contender* enter(const Group& group, const std::string& name, std::byte* output);
+  void run(const Contender& contender);
+  void make_inputs();
+  void check_general();
+  void measure_bounds(const Group& bounding);
+  Tensor read(const Memory& memory, DType dtype, const Ints& places);
+  void drain() noexcept;
+
+  const Specimen& specimen_;
+  Device& device_;
+  Queue& queue_;
+  std::vector<Buffer> buffers_;  ///< The inputs in host memory.
+  std::vector<Memory> inputs_;   ///< On the device, once a kernel reads them unpacked.
+  runtime::WeightStore weights_;
+  Memory want_, bound_, got_;
+  std::vector<std::unique_ptr<Contender>> contenders_;
+};
+
+}  // namespace kiln

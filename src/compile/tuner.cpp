@@ -1,0 +1,114 @@
+#include "compile/tuner.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <deque>
+
+#include "compile/contest.h"
+#include "runtime/scheduling.h"
+
+namespace kiln {
+namespace {
+
+/// The groups with one signature.
+struct Family {
+  const Group* group = nullptr;
+  std::vector<std::pair<Bindings, const Contest*>> contests;
+  std::vector<Tuning::Pick> picks;
+};
+
+/// The usual sizes, then the least and the greatest of the ranges that the user gave. Empty if no sizes are valid.
+std::vector<Bindings> sizes_to_tune(const Graph& graph, const PlanOptions& options,
+                                    const std::map<std::string, DimRange>& ranges) {
+  std::vector<Bindings> all;
+  for (const auto end : {&DimRange::usual, &DimRange::least, &DimRange::greatest}) {
+    Bindings wanted;
+    for (const auto& [name, range] : ranges) wanted[name] = options.dims.contains(name) ? range.*end : range.usual;
+    if (std::optional<Bindings> sizes = runtime::nearest_valid_sizes(graph, ranges, wanted)) all.push_back(*sizes);
+  }
+  return all;
+}
+
+std::vector<Tuning::Pick> picks_of(const Family& family, bool end_in_general) {
+  std::vector<Tuning::Pick> picks;
+  for (const auto& [sizes, contest] : family.contests) {
+    const Outcome& outcome = contest->outcome();
+    picks.push_back({outcome.winner, sizes});
+    if (outcome.generated != outcome.winner) picks.push_back({outcome.generated, sizes});
+  }
+  const auto& [sizes, contest] = family.contests.front();
+  if ((end_in_general || !sizes.empty()) && picks.back().kernel != contest->outcome().general) {
+    picks.push_back({contest->outcome().general, {}});
+  }
+  return picks;
+}
+
+void run_contests(std::deque<Contest>& contests, Device& device, const Log& log) {
+  std::vector<Contest*> open;
+  std::vector<KernelChoice> kernels;
+  for (Contest& contest : contests) {
+    if (contest.decided()) continue;
+    open.push_back(&contest);
+    for (KernelChoice& kernel : contest.kernels()) kernels.push_back(std::move(kernel));
+  }
+  log.debug(strf("{} of {} problems are to be timed, with {} kernels", open.size(), contests.size(), kernels.size()));
+  if (open.empty()) return;
+  device.target().compile(kernels, log);
+  const std::unique_ptr<Queue> queue = device.make_queue();
+  for (size_t done = 0; done < open.size(); ++done) {
+    log.progress("tuning", done, open.size());
+    open[done]->run(*queue, log);
+  }
+  log.progress("tuning", open.size(), open.size());
+}
+
+}  // namespace
+
+Tuning tune(const Graph& graph, const PlanOptions& options, Target& target, Device* device, TimingCache& cache,
+            bool strict, const Log& log) {
+  const char* strict_variable = std::getenv("KILN_STRICT");
+  const ContestRules rules{std::clamp(options.effort, 0, 3), options.vendor_libraries && device != nullptr,
+                           strict || (strict_variable != nullptr && std::string_view(strict_variable) == "1")};
+  const Schedule schedule = runtime::schedule_for(graph, options, target.kind());
+  const std::map<std::string, DimRange> ranges = runtime::dim_ranges(graph, options);
+  std::vector<Bindings> all_sizes = sizes_to_tune(graph, options, ranges);
+  // At sizes that fail a check, a kernel could reach outside its tensors.
+  const bool runnable = !all_sizes.empty();
+  if (!runnable) {
+    log.warning("no sizes that suit the model were found, so kernels are not timed; give some with --shape or --dim");
+    all_sizes.emplace_back();
+    for (const auto& [name, range] : ranges) all_sizes[0][name] = range.usual;
+  }
+
+  std::map<std::string, Family> families;
+  std::vector<Family*> family_of;
+  std::deque<Contest> contests;
+  for (const Group& group : schedule.groups) {
+    Family& family = *family_of.emplace_back(&families[group.signature()]);
+    if (family.group != nullptr) continue;
+    family.group = &group;
+    for (const Bindings& every : all_sizes) {
+      const Bindings sizes = runtime::sizes_of(group, every);
+      if (std::ranges::any_of(family.contests, [&](const auto& known) { return known.first == sizes; })) continue;
+      const bool timed = runnable && product(group.output.shape).evaluate(sizes) > 0;
+      family.contests.emplace_back(
+          sizes, &contests.emplace_back(group, sizes, rules, target, timed ? device : nullptr, cache));
+    }
+  }
+  if (device != nullptr) run_contests(contests, *device, log);
+
+  const bool timed = device != nullptr && rules.effort > 0 && runnable;
+  Tuning tuning{target.kind(), target.architecture(), target.revision(), timed ? device->description() : "",
+                runtime::schedule_digest(schedule)};
+  std::vector<KernelChoice> chosen;
+  for (auto& [signature, family] : families) {
+    // A kernel that has never been loaded may yet decline, on a card that we have not seen.
+    family.picks = picks_of(family, device == nullptr);
+    for (const Tuning::Pick& pick : family.picks) chosen.push_back({family.group, pick.kernel});
+  }
+  for (const Family* family : family_of) tuning.picks.push_back(family->picks);
+  tuning.code = target.compile(chosen, log);
+  return tuning;
+}
+
+}  // namespace kiln

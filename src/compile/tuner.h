@@ -1,0 +1,13 @@
+#pragma once
+
+#include "compile/timing_cache.h"
+#include "plan/plan.h"
+
+namespace kiln {
+
+/// Chooses and compiles kernels for a simplified graph. Without a device they are chosen without timing, and are all
+/// Kiln's own. A wrong candidate is a failure if `strict`, or if the environment has KILN_STRICT=1.
+Tuning tune(const Graph& graph, const PlanOptions& options, Target& target, Device* device, TimingCache& cache,
+            bool strict, const Log& log);
+
+}  // namespace kiln

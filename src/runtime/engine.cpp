@@ -1,0 +1,104 @@
+#include "runtime/engine.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "runtime/engine_state.h"
+#include "runtime/scheduling.h"
+
+namespace kiln::runtime {
+namespace {
+
+/// In ratios, since twice the size matters as much at 2 as at 200. Anything tuned is nearer than a fallback.
+double distance(const Bindings& tuned_at, const Bindings& sizes) {
+  if (tuned_at.empty()) return std::numeric_limits<double>::max();
+  double total = 0;
+  for (const auto& [name, tuned] : tuned_at) {
+    const auto size = sizes.find(name);
+    if (size == sizes.end()) continue;
+    total += std::abs(std::log((static_cast<double>(size->second) + 0.5) / (static_cast<double>(tuned) + 0.5)));
+  }
+  return total;
+}
+
+std::vector<LoadedKernel> load_kernels(LoadedPlan& plan, const Group& group, const std::vector<Tuning::Pick>& picks,
+                                       const Bindings& usual) {
+  const bool fixed = sizes_of(group, usual).empty();
+  std::vector<LoadedKernel> loaded;
+  bool has_last = false;
+  for (const Tuning::Pick& pick : picks) {
+    const auto same = std::ranges::find(loaded, pick.kernel, [](const LoadedKernel& each) { return each.pick.kernel; });
+    std::shared_ptr<const Kernel> kernel =
+        same != loaded.end() ? same->kernel : plan.device->load({&group, pick.kernel}, *plan.weights);
+    has_last = kernel != nullptr && (!fixed || kernel->applies(usual));
+    if (!has_last) {
+      ++plan.missing_kernels;
+      continue;
+    }
+    for (size_t i = 0; i < group.input_count(); ++i) {
+      const int buffer = group.input(i).buffer;
+      if (plan.schedule.buffers[buffer].role == Buffer::Role::constant && !kernel->packs(i)) {
+        plan.constants[buffer] = plan.weights->plain(buffer);
+      }
+    }
+    loaded.push_back({pick, std::move(kernel)});
+    if (fixed) break;  // The rest would never run, and their weights would take room.
+  }
+  if (!has_last) throw UnusableTuning(strf("the kernel of {} cannot run here", describe(group.origin)));
+  return loaded;
+}
+
+}  // namespace
+
+const LoadedKernel& LoadedPlan::kernel_for(size_t group, const Bindings& sizes) const {
+  const LoadedKernel* best = &kernels[group].back();
+  double nearest = std::numeric_limits<double>::infinity();
+  for (const LoadedKernel& each : kernels[group]) {
+    const double away = distance(each.pick.tuned_at, sizes);
+    if (away < nearest && each.kernel->applies(sizes)) {
+      best = &each;
+      nearest = away;
+    }
+  }
+  return *best;
+}
+
+Engine::Engine(const PlanData& plan, const Tuning& tuning, std::shared_ptr<Device> device)
+    : state_(std::make_unique<State>()) {
+  State& state = *state_;
+  state.device = std::move(device);
+  Target& target = state.device->target();
+  state.schedule = schedule_for(*plan.graph, plan.options, target.kind());
+  if (tuning.picks.size() != state.schedule.groups.size() ||
+      tuning.schedule_digest != schedule_digest(state.schedule)) {
+    throw UnusableTuning("its layers are fused in another way now");
+  }
+  state.checks.checks = plan.graph->checks;
+  state.dims = dim_ranges(*plan.graph, plan.options);
+  Bindings usual;
+  for (const auto& [name, range] : state.dims) usual[name] = range.usual;
+
+  Code code;
+  for (const auto& [key, bytes] : tuning.code) code[key] = Blob::copy_of(bytes.view());
+  target.adopt(code);
+
+  const std::unique_ptr<Queue> queue = state.device->make_queue();
+  state.weights = std::make_unique<WeightStore>(state.schedule.buffers, *state.device, *queue);
+  state.constants.resize(state.schedule.buffers.size());
+  for (size_t i = 0; i < state.schedule.groups.size(); ++i) {
+    state.kernels.push_back(load_kernels(state, state.schedule.groups[i], tuning.picks[i], usual));
+  }
+  for (Buffer& buffer : state.schedule.buffers) buffer.constant = {};
+}
+
+Engine::~Engine() = default;
+
+Device& Engine::device() const { return *state_->device; }
+const std::vector<Port>& Engine::inputs() const { return state_->schedule.inputs; }
+const std::vector<Port>& Engine::outputs() const { return state_->schedule.outputs; }
+const std::map<std::string, DimRange>& Engine::dims() const { return state_->dims; }
+size_t Engine::weight_bytes() const { return state_->weights->bytes(); }
+size_t Engine::missing_kernels() const { return state_->missing_kernels; }
+
+}  // namespace kiln::runtime

@@ -1,0 +1,36 @@
+// What an engine holds. Only the runtime sees it.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "runtime/engine.h"
+#include "runtime/weights.h"
+
+namespace kiln::runtime {
+
+struct LoadedKernel {
+  Tuning::Pick pick;
+  std::shared_ptr<const Kernel> kernel;
+};
+
+/// Members come after those that they refer to, so they go first.
+struct LoadedPlan {
+  std::shared_ptr<Device> device;
+  Schedule schedule;  ///< Without the constants' elements.
+  Graph checks;       ///< Has no nodes.
+  std::map<std::string, DimRange> dims;
+  std::unique_ptr<WeightStore> weights;
+  std::vector<std::byte*> constants;               ///< For each buffer; null unless a kernel reads it unpacked.
+  std::vector<std::vector<LoadedKernel>> kernels;  ///< For each group.
+  size_t missing_kernels = 0;
+
+  /// Of those that apply, the one tuned nearest to the sizes.
+  const LoadedKernel& kernel_for(size_t group, const Bindings& sizes) const;
+};
+
+struct Engine::State : LoadedPlan {};
+
+}  // namespace kiln::runtime

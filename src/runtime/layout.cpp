@@ -1,0 +1,107 @@
+#include "runtime/layout.h"
+
+#include <algorithm>
+
+#include "optimize/lower.h"
+
+namespace kiln::runtime {
+
+Layout::Layout(const LoadedPlan& plan, Bindings sizes) : plan_(plan), sizes_(std::move(sizes)) {
+  const Schedule& schedule = plan.schedule;
+  for (const Buffer& buffer : schedule.buffers) {
+    bytes_.push_back(element_count({buffer.elements.evaluate(sizes_), static_cast<int64_t>(size_of(buffer.dtype))}));
+  }
+  std::vector<Lifetime> blocks(schedule.buffers.size());
+  for (size_t number = 0; number < schedule.groups.size(); ++number) {
+    const Group& group = schedule.groups[number];
+    if (element_count(evaluate(group.output.shape, sizes_)) == 0) continue;
+    const size_t now = steps_.size();
+    steps_.push_back({&group, &plan.kernel_for(number, sizes_)});
+    blocks.push_back({steps_.back().kernel->kernel->scratch_bytes(sizes_), now, now});
+    for (size_t i = 0; i <= group.input_count(); ++i) {
+      const int buffer = i < group.input_count() ? group.input(i).buffer : group.output.buffer;
+      if (schedule.buffers[buffer].role != Buffer::Role::activation) continue;
+      blocks[buffer] = {bytes_[buffer], blocks[buffer].bytes == 0 ? now : blocks[buffer].first, now};
+    }
+  }
+  arena_ = plan_arena(std::move(blocks));
+}
+
+std::vector<Arguments> Layout::arguments(std::byte* arena, const std::vector<std::byte*>& ports) const {
+  const Schedule& schedule = plan_.schedule;
+  std::vector<std::byte*> bases = plan_.constants;
+  for (size_t buffer = 0; buffer < bases.size(); ++buffer) {
+    if (schedule.buffers[buffer].role == Buffer::Role::activation) bases[buffer] = arena + arena_.offsets[buffer];
+  }
+  auto address = ports.begin();
+  for (const Port& port : schedule.inputs) bases[port.buffer] = *address++;
+  for (const Port& port : schedule.outputs) bases[port.buffer] = *address++;
+
+  std::vector<Arguments> all;
+  for (const auto& [group, loaded] : steps_) {
+    Arguments arguments{{},
+                        resolve(group->output, bases[group->output.buffer], sizes_),
+                        arena + arena_.offsets[bases.size() + all.size()],
+                        sizes_};
+    for (size_t i = 0; i < group->input_count(); ++i) {
+      const View& view = group->input(i);
+      arguments.inputs.push_back(resolve(view, loaded->kernel->packs(i) ? nullptr : bases[view.buffer], sizes_));
+    }
+    all.push_back(std::move(arguments));
+  }
+  return all;
+}
+
+std::vector<LayerProfile> profile_steps(const Layout& layout, const std::vector<Arguments>& arguments, Device& device,
+                                        Queue& queue) {
+  // On a GPU one launch is lost in the cost of starting and timing it, so we take what further launches add.
+  const int further = device.is_host() ? 0 : 8;
+  constexpr int passes = 7;
+  struct Timed {
+    std::unique_ptr<Program> once, repeated;
+    std::vector<double> samples;
+  };
+  std::vector<Timed> timed(arguments.size());
+  for (size_t i = 0; i < timed.size(); ++i) {
+    const Kernel& kernel = *layout.steps()[i].kernel->kernel;
+    timed[i].once = record_repeats(queue, kernel, arguments[i], 1);
+    if (further > 0) timed[i].repeated = record_repeats(queue, kernel, arguments[i], 1 + further);
+  }
+  // Each pass is a whole run, so that every layer sees its real inputs.
+  const auto seconds = [&](Program& program) { return queue.seconds_for([&] { queue.run(program); }); };
+  for (int pass = 0; pass < passes; ++pass) {
+    for (Timed& each : timed) {
+      const double once = seconds(*each.once);
+      const double all = further > 0 ? seconds(*each.repeated) : once;
+      each.samples.push_back(all > once ? (all - once) / further : all / (1 + further));
+    }
+  }
+
+  std::vector<LayerProfile> layers;
+  for (size_t i = 0; i < timed.size(); ++i) {
+    const auto& [group, loaded] = layout.steps()[i];
+    std::ranges::sort(timed[i].samples);
+    const bool map = std::holds_alternative<Identity>(group->op);
+    LayerProfile layer{group->origin,
+                       map ? (is_copy(*group) ? "Copy" : "Map") : std::string(name_of(group->op)),
+                       loaded->pick.kernel,
+                       {group->output.dtype, to_shape(arguments[i].output.shape)},
+                       timed[i].samples[passes / 2],
+                       group->flops(layout.sizes()),
+                       group->bytes(layout.sizes())};
+    // The last factor tells how a product is computed: a thin convolution may read FP32 and still multiply in FP16.
+    Precision precision = group->precision;
+    if (layer.flops > 0 && size_of(group->operands[1].dtype) == 2) {
+      precision = Precision::fp16;
+    } else if (precision == Precision::fp16) {
+      precision = Precision::tf32;
+    }
+    const Peak peak = device.peak(precision);
+    layer.floor_seconds = std::max(peak.flops_per_second > 0 ? layer.flops / peak.flops_per_second : 0,
+                                   peak.bytes_per_second > 0 ? layer.bytes / peak.bytes_per_second : 0);
+    layers.push_back(std::move(layer));
+  }
+  return layers;
+}
+
+}  // namespace kiln::runtime

@@ -1,0 +1,41 @@
+// All that follows from a set of sizes: which kernels run, and where their tensors lie.
+#pragma once
+
+#include <vector>
+
+#include "runtime/arena.h"
+#include "runtime/engine_state.h"
+
+namespace kiln::runtime {
+
+class Layout {
+ public:
+  struct Step {
+    const Group* group = nullptr;
+    const LoadedKernel* kernel = nullptr;
+  };
+
+  Layout(const LoadedPlan& plan, Bindings sizes);
+
+  const Bindings& sizes() const { return sizes_; }
+  /// The groups that have anything to write.
+  const std::vector<Step>& steps() const { return steps_; }
+  const ArenaPlan& arena() const { return arena_; }
+  size_t bytes_of(int buffer) const { return bytes_[buffer]; }
+
+  /// For each step. `ports` holds the addresses of the inputs, then those of the outputs.
+  std::vector<Arguments> arguments(std::byte* arena, const std::vector<std::byte*>& ports) const;
+
+ private:
+  const LoadedPlan& plan_;
+  Bindings sizes_;
+  std::vector<Step> steps_;
+  std::vector<size_t> bytes_;
+  ArenaPlan arena_;  ///< Of each buffer, then of each step's scratch.
+};
+
+/// Runs the steps in order, and times each.
+std::vector<LayerProfile> profile_steps(const Layout& layout, const std::vector<Arguments>& arguments, Device& device,
+                                        Queue& queue);
+
+}  // namespace kiln::runtime

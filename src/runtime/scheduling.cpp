@@ -1,0 +1,111 @@
+#include "runtime/scheduling.h"
+
+#include <algorithm>
+#include <type_traits>
+
+#include "core/error.h"
+#include "optimize/lower.h"
+
+namespace kiln::runtime {
+namespace {
+
+using Symbols = std::map<std::string, Interval>;
+
+constexpr int64_t usual_image_side = 224;
+constexpr int64_t usual_length = 128;
+constexpr int64_t search_distance = 4096;
+
+/// Ignores the checks on symbols that have no size yet.
+bool passes(const Graph& graph, const Bindings& sizes) {
+  return std::ranges::all_of(graph.checks, [&](const Check& check) {
+    Symbols symbols;
+    check.left.collect_symbols(symbols);
+    check.right.collect_symbols(symbols);
+    if (!std::ranges::all_of(symbols, [&](const auto& symbol) { return sizes.contains(symbol.first); })) return true;
+    try {
+      const int64_t slack = check.right.evaluate(sizes) - check.left.evaluate(sizes);
+      return check.relation == Check::Relation::equal ? slack == 0 : slack >= 0;
+    } catch (const Failure&) {
+      return false;  // An overflow, or a division by a size of 0.
+    }
+  });
+}
+
+/// Adds the symbols to `sizes`, all moved by the same least distance from `wanted` that passes.
+bool settle(const Graph& graph, const std::map<std::string, DimRange>& ranges, const Bindings& wanted,
+            Bindings& sizes) {
+  for (int64_t attempt = 1; attempt < 2 * search_distance; ++attempt) {
+    const int64_t move = attempt % 2 == 0 ? attempt / 2 : -(attempt / 2);
+    for (const auto& [name, size] : wanted) {
+      sizes[name] = std::clamp(size + move, ranges.at(name).least, ranges.at(name).greatest);
+    }
+    if (passes(graph, sizes)) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+Schedule schedule_for(const Graph& graph, const PlanOptions& options, const std::string& kind) {
+  return lower(graph, {kind == "cpu" ? Precision::fp32 : options.precision, options.half_io, options.channels_last_io});
+}
+
+std::string schedule_digest(const Schedule& schedule) {
+  return digest(join(schedule.groups, "\n", [](const Group& group) { return group.signature(); }));
+}
+
+Bindings sizes_of(const Group& group, const Bindings& sizes) {
+  Symbols symbols;
+  const auto collect = [&]<class T>(std::string_view /*name*/, const T& field) {
+    if constexpr (std::is_same_v<T, Dim>) field.collect_symbols(symbols);
+    if constexpr (std::is_same_v<T, Shape>) {
+      for (const Dim& dim : field) dim.collect_symbols(symbols);
+    }
+  };
+  std::visit([&]<class T>(const T& op) { T::fields(op, collect); }, group.op);
+  for (size_t i = 0; i <= group.input_count(); ++i) {
+    const View& view = i < group.input_count() ? group.input(i) : group.output;
+    collect("shape", view.shape);
+    collect("strides", view.strides);
+  }
+  Bindings used;
+  for (const auto& symbol : symbols) used[symbol.first] = sizes.at(symbol.first);
+  return used;
+}
+
+std::map<std::string, DimRange> dim_ranges(const Graph& graph, const PlanOptions& options) {
+  std::map<std::string, DimRange> ranges;
+  Bindings wanted;
+  for (const Value input : graph.inputs()) {
+    for (int axis = 0; axis < input.rank(); ++axis) {
+      Symbols symbols;
+      input.dim(axis).collect_symbols(symbols);
+      for (const auto& [name, bounds] : symbols) {
+        DimRange range{bounds.least, input.rank() == 4 ? usual_image_side : usual_length, bounds.greatest};
+        if (axis == 0) range.usual = 1;
+        if (const auto given = options.dims.find(name); given != options.dims.end()) {
+          range = {std::max(bounds.least, given->second.least), given->second.usual,
+                   std::min(bounds.greatest, given->second.greatest)};
+        }
+        if (range.least > range.greatest) fail("the range given for dimension \"{}\" holds no size it can have", name);
+        range.usual = std::clamp(range.usual, range.least, range.greatest);
+        ranges.try_emplace(name, range);
+        wanted.try_emplace(name, range.usual);
+      }
+    }
+  }
+  for (const auto& [name, size] : nearest_valid_sizes(graph, ranges, wanted).value_or(wanted))
+    ranges[name].usual = size;
+  return ranges;
+}
+
+std::optional<Bindings> nearest_valid_sizes(const Graph& graph, const std::map<std::string, DimRange>& ranges,
+                                            const Bindings& wanted) {
+  Bindings sizes;
+  if (std::ranges::all_of(wanted, [&](const auto& one) { return settle(graph, ranges, {one}, sizes); })) return sizes;
+  // A check such as height * width = 196 yields only if the sizes move together.
+  if (settle(graph, ranges, wanted, sizes)) return sizes;
+  return std::nullopt;
+}
+
+}  // namespace kiln::runtime

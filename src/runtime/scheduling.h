@@ -1,0 +1,27 @@
+// What the tuner and the engine must agree on: a plan's schedule for a kind of device, and the sizes to tune it for.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "plan/plan.h"
+
+namespace kiln::runtime {
+
+/// A CPU computes every precision in FP32.
+Schedule schedule_for(const Graph& graph, const PlanOptions& options, const std::string& kind);
+
+/// Identifies the groups, and so whether a tuning was made for them.
+std::string schedule_digest(const Schedule& schedule);
+
+/// Those of `sizes` that the group's kernels depend on.
+Bindings sizes_of(const Group& group, const Bindings& sizes);
+
+/// The range of each open dimension. Where the options give none, `usual` is a guess that passes the graph's checks.
+std::map<std::string, DimRange> dim_ranges(const Graph& graph, const PlanOptions& options);
+
+/// The sizes nearest to `wanted`, within their ranges, that pass the graph's checks.
+std::optional<Bindings> nearest_valid_sizes(const Graph& graph, const std::map<std::string, DimRange>& ranges,
+                                            const Bindings& wanted);
+
+}  // namespace kiln::runtime

@@ -1,0 +1,66 @@
+#include "runtime/weights.h"
+
+#include <cstring>
+
+#include "core/files.h"
+
+namespace kiln::runtime {
+
+Strided WeightStore::host(const View& view) const {
+  const Buffer& buffer = buffers_.at(view.buffer);
+  ensure(buffer.role == Buffer::Role::constant, "a kernel tried to pack what is no constant");
+  View stored = view;
+  stored.dtype = buffer.constant.dtype();
+  for (Dim& size : stored.shape) {
+    if (!size.is_constant()) size = 1;  // Only a broadcast axis can be open.
+  }
+  return resolve(stored, static_cast<std::byte*>(buffer.constant.strided().data), {});
+}
+
+const std::byte* WeightStore::packed(const View& view, const std::string& format, size_t bytes,
+                                     const std::function<void(std::byte*)>& fill) {
+  const std::string key = strf("{} {} {}{}{} {} {}", view.buffer, view.offset.text(), name_of(view.dtype),
+                               describe(view.shape), describe(view.strides), bytes, format);
+  return upload(key, view.buffer, bytes, [&](std::byte* to) {
+    std::memset(to, 0, bytes);
+    fill(to);
+  });
+}
+
+std::byte* WeightStore::plain(int buffer) {
+  const Strided from = buffers_.at(buffer).constant.strided();
+  const DType dtype = buffers_[buffer].dtype;
+  return upload(std::to_string(buffer), buffer, element_count(from.shape) * size_of(dtype),
+                [&](std::byte* to) { copy_elements(from, {to, dtype, from.shape, from.strides}); });
+}
+
+std::byte* WeightStore::upload(const std::string& key, int buffer, size_t bytes,
+                               const std::function<void(std::byte*)>& fill) {
+  if (const auto found = memories_.find(key); found != memories_.end()) return found->second.get();
+  Memory memory = device_.allocate(std::max<size_t>(bytes, 1));
+  if (device_.is_host()) {
+    fill(memory.get());
+  } else if (bytes > 0) {
+    const std::shared_ptr<std::byte> staging = allocate_host(bytes);
+    fill(staging.get());
+    queue_.copy(memory.get(), staging.get(), bytes);
+    queue_.wait();  // The kernel that asked may use it at once, on any queue.
+  }
+  release_pages(buffers_.at(buffer).constant.bytes());
+  bytes_ += bytes;
+  return (memories_[key] = std::move(memory)).get();
+}
+
+Strided resolve(const View& view, std::byte* base, const Bindings& sizes) {
+  const int64_t offset = view.offset.evaluate(sizes) * static_cast<int64_t>(size_of(view.dtype));
+  return {base == nullptr ? nullptr : base + offset, view.dtype, evaluate(view.shape, sizes),
+          evaluate(view.strides, sizes)};
+}
+
+std::unique_ptr<Program> record_repeats(Queue& queue, const Kernel& kernel, const Arguments& arguments, int repeats) {
+  std::vector<std::unique_ptr<Launch>> launches(repeats);
+  for (auto& launch : launches) launch = kernel.bind(arguments);
+  return queue.record(std::move(launches));
+}
+
+}  // namespace kiln::runtime

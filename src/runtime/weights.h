@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "backend/backend.h"
+
+namespace kiln::runtime {
+
+/// Puts constants on a device, each form of each once, and gives a mapped file's pages back as it goes.
+class WeightStore : public Weights {
+ public:
+  /// All three must outlive the calls; the device must outlive the store.
+  WeightStore(const std::vector<Buffer>& buffers, Device& device, Queue& queue)
+      : buffers_(buffers), device_(device), queue_(queue) {}
+
+  Strided host(const View& view) const override;
+  const std::byte* packed(const View& view, const std::string& format, size_t bytes,
+                          const std::function<void(std::byte*)>& fill) override;
+  /// A whole constant buffer, in its storage type.
+  std::byte* plain(int buffer);
+
+  size_t bytes() const { return bytes_; }
+
+ private:
+  std::byte* upload(const std::string& key, int buffer, size_t bytes, const std::function<void(std::byte*)>& fill);
+
+  const std::vector<Buffer>& buffers_;
+  Device& device_;
+  Queue& queue_;
+  std::map<std::string, Memory> memories_;
+  size_t bytes_ = 0;
+};
+
+/// The view with its sizes settled, in a buffer that starts at `base`. A null base gives no data.
+Strided resolve(const View& view, std::byte* base, const Bindings& sizes);
+
+/// The kernel `repeats` times over.
+std::unique_ptr<Program> record_repeats(Queue& queue, const Kernel& kernel, const Arguments& arguments, int repeats);
+
+}  // namespace kiln::runtime
