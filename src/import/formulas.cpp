@@ -127,6 +127,18 @@ Value gather_at(Value x, const std::vector<Value>& indices) {
   return gather(merge_axes(x, 0, std::ssize(indices)), flat, 0);
 }
 
+Value gather_along(Value x, Value indices, int64_t axis) {
+  expect_rank(indices, x.rank(), x.rank(), "the indices");
+  std::vector<Value> all;
+  for (int at = 0; at < x.rank(); ++at) {
+    if (at != axis)
+      x.graph().require(Check::Relation::at_most, indices.dim(at), x.dim(at),
+                        "the indices cannot be larger than the data");
+    all.push_back(at == axis ? wrap_negative(indices, x.dim(at)) : positions(x.graph(), indices.dim(at), at, x.rank()));
+  }
+  return gather_at(x, all);
+}
+
 Value wrap_negative(Value indices, const Dim& size) {
   if (!is_integer(indices.dtype())) fail("the indices must be integers, not {}; add a Cast", name_of(indices.dtype()));
   indices = cast(indices, DType::i64);

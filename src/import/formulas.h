@@ -75,6 +75,8 @@ Value gather(Value x, Value indices, int64_t axis);
 /// y[i...] = x[indices[0][i...], indices[1][i...], ...], with any further axes of `x` kept whole. The indices
 /// broadcast, and none is negative.
 Value gather_at(Value x, const std::vector<Value>& indices);
+/// y[i, j, k] = x[i, indices[i, j, k], k] for axis 1, and likewise for the others.
+Value gather_along(Value x, Value indices, int64_t axis);
 /// In i64, with the negative ones counted from `size`.
 Value wrap_negative(Value indices, const Dim& size);
 

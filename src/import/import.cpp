@@ -26,7 +26,7 @@ constexpr std::string_view image_is_input = "give the model first, and the image
 
 constexpr auto lookalikes = std::to_array<Lookalike>({
     {0, "version https://git-lfs", "a Git LFS pointer", "fetch the real file with `git lfs pull`"},
-    {0, "KILN", "a Kiln plan", "load it as a plan, or give the ONNX file that it was built from"},
+    {0, "KILNPLAN", "a Kiln plan", "load it as a plan, or give the ONNX file that it was built from"},
     {0, "\x80\x02", "a Python pickle, such as a PyTorch checkpoint", export_from_torch},
     {0, "\x80\x03", "a Python pickle, such as a PyTorch checkpoint", export_from_torch},
     {0, "\x80\x04", "a Python pickle, such as a PyTorch checkpoint", export_from_torch},

@@ -85,6 +85,17 @@ Value swish(Call& c) {
   return alpha == 1 ? apply(Fn::silu, {c[0]}) : c[0] * apply(Fn::sigmoid, {c[0] * alpha});
 }
 
+// Near 0, the plain formulas of these two lose every digit.
+Value exp_minus_1(Value x) { return where(abs(x) < 1, apply(Fn::sinh, {x / 2}) * exp(x / 2) * 2, exp(x) - 1); }
+Value log_of_1_plus(Value x) { return where(abs(x) < 0.5, apply(Fn::atanh, {x / (x + 2)}) * 2, log(x + 1)); }
+
+Value shift(Call& c) {
+  if (c.choice("direction", {"LEFT", "RIGHT"}) == "LEFT") return binary<Fn::shift_left>(c);
+  const Value plain = binary<Fn::shift_right>(c);
+  // A negative number fills with ones, however far it is shifted.
+  return is_signed_integer(plain.dtype()) ? where(c[0] < 0, ~apply(Fn::shift_right, {~c[0], c[1]}), plain) : plain;
+}
+
 Value shrink(Call& c) {
   const Value x = cast(c[0], is_floating(c[0].dtype()) ? c[0].dtype() : DType::f64);
   const double bias = c.real("bias", 0);
@@ -116,11 +127,7 @@ constexpr auto table = std::to_array<Operator>({
     {"Asinh", unary<Fn::asinh>},
     {"Atan", unary<Fn::atan>},
     {"Atanh", unary<Fn::atanh>},
-    {"BitShift",
-     [](Call& c) {
-       return apply(c.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? Fn::shift_left : Fn::shift_right,
-                    {c[0], c[1]});
-     }},
+    {"BitShift", shift},
     {"BitwiseAnd", binary<Fn::bit_and>},
     {"BitwiseNot", unary<Fn::bit_not>},
     {"BitwiseOr", binary<Fn::bit_or>},
@@ -138,7 +145,9 @@ constexpr auto table = std::to_array<Operator>({
     {"Equal", binary<Fn::equal>},
     {"Erf", unary<Fn::erf>},
     {"Exp", unary<Fn::exp>},
+    {"Expm1", [](Call& c) { return cast(exp_minus_1(widened(c[0])), c[0].dtype()); }},
     {"Floor", unary<Fn::floor>},
+    {"GeGLU", [](Call& c) { return gelu(c) * c[1]; }},
     {"Gelu", gelu},
     {"Greater", [](Call& c) { return c[1] < c[0]; }},
     {"GreaterOrEqual", [](Call& c) { return c[1] <= c[0]; }},
@@ -151,6 +160,7 @@ constexpr auto table = std::to_array<Operator>({
     {"Less", binary<Fn::less>},
     {"LessOrEqual", binary<Fn::less_equal>},
     {"Log", unary<Fn::log>},
+    {"Log1p", [](Call& c) { return cast(log_of_1_plus(widened(c[0])), c[0].dtype()); }},
     {"Max", variadic<Fn::max>},
     {"Mean", [](Call& c) { return variadic<Fn::add>(c) / static_cast<double>(c.inputs().size()); }},
     {"Min", variadic<Fn::min>},
@@ -176,6 +186,7 @@ constexpr auto table = std::to_array<Operator>({
     {"Sqrt", unary<Fn::sqrt>},
     {"Sub", binary<Fn::sub>},
     {"Sum", variadic<Fn::add>},
+    {"SwiGLU", [](Call& c) { return swish(c) * c[1]; }},
     {"Swish", swish},
     {"Tan", unary<Fn::tan>},
     {"Tanh", unary<Fn::tanh>},

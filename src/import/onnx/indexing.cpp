@@ -22,20 +22,6 @@ Value gather_slices(Call& c) {
   return split_axis(slice(x, axis, position, 1), axis, indices.shape());
 }
 
-Value gather_elements(Call& c) {
-  const Value x = c[0];
-  const int64_t axis = c.axis(x.rank(), 0);
-  expect_rank(c[1], x.rank(), x.rank(), "the indices");
-  Values indices;
-  for (int at = 0; at < x.rank(); ++at) {
-    if (at != axis)
-      c.graph().require(Check::Relation::at_most, c[1].dim(at), x.dim(at),
-                        "the indices cannot be larger than the data");
-    indices.push_back(at == axis ? wrap_negative(c[1], x.dim(at)) : positions(c.graph(), c[1].dim(at), at, x.rank()));
-  }
-  return gather_at(x, indices);
-}
-
 Value gather_nd(Call& c) {
   const Value x = c[0];
   const Value tuples = c[1];
@@ -87,7 +73,7 @@ Value reverse_sequence(Call& c) {
 
 constexpr auto table = std::to_array<Operator>({
     {"Gather", gather_slices},
-    {"GatherElements", gather_elements},
+    {"GatherElements", [](Call& c) { return gather_along(c[0], c[1], c.axis(c[0].rank(), 0)); }},
     {"GatherND", gather_nd},
     {"OneHot", one_hot},
     {"ReverseSequence", reverse_sequence},

@@ -35,6 +35,10 @@ Family reduction_operators();
 Family product_operators();
 Family window_operators();
 Family resize_operators();
+Family sampling_operators();
+Family attention_operators();
+Family quantize_operators();
+Family signal_operators();
 
 std::vector<Family> all_families();
 /// Null if there is none.

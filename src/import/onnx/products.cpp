@@ -16,8 +16,9 @@ Value scaled(Value x, double factor) {
 Value gemm(Call& c) {
   c.ignore({"broadcast"});
   const auto matrix = [&](size_t input, std::string_view transposed) {
-    expect_rank(c[input], 2, 2, strf("input {}", input));
-    return c.flag(transposed) ? transpose(c[input], {1, 0}) : c[input];
+    const Value x = c[input];
+    if (input == 1 || c.opset() < 29) expect_rank(x, 2, 2, strf("input {}", input));
+    return c.flag(transposed) && x.rank() > 1 ? swap_axes(x, x.rank() - 2, x.rank() - 1) : x;
   };
   const Value a = matrix(0, "transA");
   const Value y = scaled(matmul(a, matrix(1, "transB")), c.real("alpha", 1));

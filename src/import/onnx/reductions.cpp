@@ -145,7 +145,8 @@ Value group_norm(Call& c) {
 
 Value mean_variance_norm(Call& c) {
   const Value x = widened(c[0]);
-  const Ints axes = resolve_axes(c.integers("axes", Ints{0, 2, 3}), x.rank());
+  Ints axes = resolve_axes(c.integers("axes", Ints{0, 2, 3}), x.rank());
+  if (axes.empty()) axes = axes_between(0, x.rank());
   return cast((x - mean(x, axes)) / (sqrt(variance(x, axes)) + c.real("epsilon", 1e-9F)), c[0].dtype());
 }
 
@@ -178,6 +179,25 @@ Value global_lp_pool(Call& c) {
   return cast(pow(sum(pow(abs(widened(c[0])), p), spatial_axes(c[0])), 1 / p), c[0].dtype());
 }
 
+Value negative_log_likelihood(Call& c, Value scores) {
+  expect_rank(scores, 2, most_axes, "the input");
+  expect_rank(c[1], scores.rank() - 1, scores.rank() - 1, "the labels");
+  const Value labels = insert_axes(cast(c[1], DType::i64), {1});
+  Value counted = equal(labels, labels);
+  if (c.has("ignore_index")) counted = ~equal(labels, size_scalar(labels, c.integer("ignore_index")));
+  const Value weights = where(counted, c.has(2) ? gather(c[2], labels, 0) : scalar(scores, 1), 0);
+  const Value losses = remove_axes(where(counted, -gather_along(scores, labels, 1) * weights, 0), {1});
+  const std::string_view reduction = c.choice("reduction", {"mean", "sum", "none"});
+  const auto total = [](Value x) { return reshape(sum(widened(x), axes_between(0, x.rank())), {}); };
+  if (reduction == "none") return losses;
+  return cast(reduction == "sum" ? total(losses) : total(losses) / total(weights), scores.dtype());
+}
+
+Values cross_entropy(Call& c) {
+  const Value scores = log_softmax(c[0], 1);
+  return {negative_log_likelihood(c, scores), scores};
+}
+
 constexpr auto table = std::to_array<Operator>({
     {"ArgMax", position_of<Kind::arg_max>},
     {"ArgMin", position_of<Kind::arg_min>},
@@ -193,6 +213,7 @@ constexpr auto table = std::to_array<Operator>({
     {"LogSoftmax", [](Call& c) { return along_softmax_axis(c, log_softmax); }},
     {"LpNormalization", lp_norm},
     {"MeanVarianceNormalization", mean_variance_norm},
+    {"NegativeLogLikelihoodLoss", [](Call& c) { return negative_log_likelihood(c, c[0]); }},
     {"RMSNormalization", rms_norm},
     {"ReduceL1", [](Call& c) { return reduction(c, l1); }},
     {"ReduceL2", [](Call& c) { return reduction(c, l2); }},
@@ -205,6 +226,7 @@ constexpr auto table = std::to_array<Operator>({
     {"ReduceSum", [](Call& c) { return reduction(c, plain<Kind::sum>, 13); }},
     {"ReduceSumSquare", [](Call& c) { return reduction(c, sum_of_squares); }},
     {"Softmax", [](Call& c) { return along_softmax_axis(c, softmax); }},
+    {"SoftmaxCrossEntropyLoss", cross_entropy},
 });
 
 }  // namespace

@@ -254,8 +254,9 @@ Names chosen_outputs(const GraphProto& body, const ImportOptions& options) {
 }  // namespace
 
 std::vector<Family> all_families() {
-  return {elementwise_operators(), source_operators(),  movement_operators(), indexing_operators(),
-          reduction_operators(),   product_operators(), window_operators(),   resize_operators()};
+  return {elementwise_operators(), source_operators(),    movement_operators(), indexing_operators(),
+          reduction_operators(),   product_operators(),   window_operators(),   resize_operators(),
+          sampling_operators(),    attention_operators(), quantize_operators(), signal_operators()};
 }
 
 const Operator* find_operator(std::string_view name) {

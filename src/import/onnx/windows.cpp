@@ -88,6 +88,29 @@ Value conv_transpose(Call& c) {
   return with_bias(c, c.graph().add(ConvTranspose{window, c.positive("group", 1)}, {x, c[1]}));
 }
 
+/// A transposed convolution in which each channel has one tap of weight 1.
+Value columns_to_image(Call& c) {
+  expect_rank(c[0], 3, 3, "the input");
+  const Value columns = c[0];
+  const Shape image = c.sizes(c[1], "the image's shape");
+  const Ints block = c.fixed_integers(c[2], "the block's shape");
+  const int64_t taps = element_count(block);
+  const Dim channels = divide_evenly(c.graph(), columns.dim(1), taps, "the columns must hold whole blocks");
+  const Dim planes = columns.dim(0) * channels;
+  const Value blank = broadcast_to(scalar(columns, 0), Shape{planes, 1} + image);
+  Window window = window_of(c, blank, block);
+  const Shape places = sizes_between(c.graph().add(Pool{Pool::Kind::max, window}, {blank}), 2, blank.rank());
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    window.after[axis] =
+        (places[axis] - 1) * window.stride[axis] + window.span(axis) - window.before[axis] - image[axis];
+  }
+  const Value diagonal =
+      cast(equal(positions(c.graph(), taps, 0, 2), positions(c.graph(), taps, 1, 2)), columns.dtype());
+  const Value y = c.graph().add(ConvTranspose{window}, {reshape(columns, Shape{planes, taps} + places),
+                                                        reshape(diagonal, Shape{taps, 1} + to_shape(block))});
+  return reshape(y, Shape{columns.dim(0), channels} + image);
+}
+
 Pool pool_of(Call& c, Pool::Kind kind) {
   const bool ceil = c.flag("ceil_mode");
   return {kind, sliding_window(c, c[0], c.integers("kernel_shape")), ceil && !auto_pad(c).starts_with("SAME")};
@@ -149,6 +172,7 @@ Value lp_pool(Call& c) {
 
 constexpr auto table = std::to_array<Operator>({
     {"AveragePool", average_pool},
+    {"Col2Im", columns_to_image},
     {"Conv", [](Call& c) { return with_bias(c, convolve(c, c[0], c[1])); }},
     {"ConvTranspose", conv_transpose},
     {"LpPool", lp_pool},
