@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 
 #include "core/log.h"
@@ -8,6 +9,7 @@
 namespace kiln {
 
 /// The rewrites that hold on every device. The result has the same inputs and outputs, and no dead nodes.
-std::unique_ptr<Graph> simplify(const Graph& graph, const Log& log = {});
+/// It is right after any number of steps, so a faulty rewrite can be found by halving `most_steps`.
+std::unique_ptr<Graph> simplify(const Graph& graph, const Log& log = {}, size_t most_steps = SIZE_MAX);
 
 }  // namespace kiln

@@ -1,0 +1,78 @@
+// The driver of rewrite rules. A pass rebuilds the graph node by node, without dead or duplicate nodes, and offers
+// each new node to the rules. It carries origins, names and checks, so a rule is only an equation.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "core/log.h"
+#include "graph/graph.h"
+
+namespace kiln {
+
+/// What a rule may ask beyond a value's own ancestry. It decides whether a rewrite pays, never whether it is right.
+class Usage {
+ public:
+  /// As an operand or an output, counting the nodes that the pass has yet to reach.
+  virtual int uses(Value value) const = 0;
+  bool used_once(Value value) const { return uses(value) == 1; }
+
+  /// For a rule that looks ahead: the offered node as it stood in the graph before this pass.
+  virtual Value former() const = 0;
+  /// The users of a value of that graph, in order. An output counts as an empty Value.
+  virtual const std::vector<Value>& former_users(Value value) const = 0;
+
+ protected:
+  ~Usage() = default;
+};
+
+/// An equal value of the same type, a reason to leave a match alone, or neither if nothing matched.
+struct Rewrite {
+  Rewrite() = default;
+  Rewrite(Value value) : value(value) {}  // NOLINT(google-explicit-constructor): rules return formulas.
+
+  Value value;
+  std::string_view reason;
+};
+
+inline Rewrite decline(std::string_view reason) {
+  Rewrite rewrite;
+  rewrite.reason = reason;
+  return rewrite;
+}
+
+/// It builds its result in the offered value's graph. Rules see the inner nodes of that result in the next pass.
+struct Rule {
+  std::string_view name;
+  Rewrite (*apply)(Value, const Usage&);
+};
+
+/// Tried in order.
+using Rules = std::vector<Rule>;
+Rules operator+(Rules first, const Rules& second);
+
+class Rewriter {
+ public:
+  Rewriter(const Graph& graph, const Log& log, size_t most_steps)
+      : graph_(&graph), log_(log), most_steps_(most_steps) {}
+
+  /// One pass; true if it changed anything.
+  bool once(const Rules& rules);
+  /// Passes until nothing changes.
+  void repeat(const Rules& rules);
+  std::unique_ptr<Graph> finish();
+
+ private:
+  class Pass;
+
+  const Graph* graph_;
+  std::unique_ptr<Graph> rebuilt_;
+  const Log& log_;
+  size_t most_steps_;
+  size_t steps_ = 0;
+  std::map<std::string_view, size_t> counts_;  ///< By rule.
+};
+
+}  // namespace kiln
