@@ -1,0 +1,34 @@
+// Questions about how the axes of a view lie in memory.
+#pragma once
+
+#include <vector>
+
+#include "backend/schedule.h"
+
+namespace kiln::cuda {
+
+struct Extent {
+  Dim size, stride;
+};
+
+/// These axes, outermost first, without those of size 1 and with neighbours joined where the strides allow.
+std::vector<Extent> merged_axes(const View& view, const Ints& axes);
+
+/// first, first + 1, ... up to `end`.
+Ints axes_between(int64_t first, int64_t end);
+/// Those of `axes` that are not in `removed`.
+Ints without(Ints axes, const Ints& removed);
+/// The axes whose size is not 1, from the widest stride to the narrowest.
+Ints memory_order(const View& view);
+Dim count_along(const View& view, const Ints& axes);
+/// Whether every position along these axes is the same element.
+bool repeats_along(const View& view, const Ints& axes);
+
+/// The longest run, a power of two up to 8, of `columns` that is adjacent and aligned wherever it starts at a multiple
+/// of its length.
+int64_t adjacent_run(const View& view, const Ints& columns);
+
+/// The view with only these axes, in this order.
+View with_axes(const View& view, const Ints& axes);
+
+}  // namespace kiln::cuda

@@ -1,0 +1,102 @@
+// Applies the generated `epilogue` and stores the result. Its extras come in two sets: ColumnExtras are constants
+// that are the same in every row, such as a bias, and CellExtras are the rest.
+#pragma once
+
+#include "matrix.cuh"
+
+template <int V>
+DEVICE void finish(const Params& p, Index row, Index column, Index end, const Result (&results)[V],
+                   const ColumnExtras<V>& by_column, const CellExtras<V>& by_cell) {
+  Wide<Out::T> values[V];
+  UNROLL for (int i = 0; i < V; ++i) values[i] = epilogue(results[i], by_column, by_cell, i);
+  store<Out, V>(p, row, column, end, PackOf<Out, V>::of(values));
+}
+
+template <int V>
+DEVICE void finish(const Params& p, Index row, Index column, Index end, const Result (&results)[V]) {
+  ColumnExtras<V> by_column;
+  CellExtras<V> by_cell;
+  by_column.read(p, row, column, end);
+  by_cell.read(p, row, column, end);
+  finish<V>(p, row, column, end, results, by_column, by_cell);
+}
+
+/// Writes a warp's tensor-core accumulators straight from registers. The four lanes of a quad share `Rows` rows, and
+/// in each of `Groups` groups of 4 V columns a lane holds V adjacent ones. Tensor cores give a lane only two, so for
+/// V > 2 the kernel feeds them the columns in the order of `column_fed_at`. A lane's V columns of one row are a chunk.
+/// The extras of `Ahead` chunks are in flight at a time, the first of them during the main loop.
+template <int Rows, int Groups, int V, int Ahead>
+class TileWriter {
+ public:
+  static constexpr int chunks = Rows * Groups;
+  Index rows[Rows];  ///< Negative past the end.
+
+  /// Reads only constants. Each lane takes other columns, to be handed round later.
+  DEVICE TileWriter(const Params& p, Index first_column, Index end_column) : first_(first_column), end_(end_column) {
+    UNROLL for (int i = 0; i < ceil_div(Groups, 8); ++i) {
+      const int place = 32 * i + threadIdx.x % 32;
+      if (place < 4 * Groups && first_ + place * V < end_) by_column_[i].read(p, 0, first_ + place * V, end_);
+    }
+  }
+
+  /// `mine(chunk)` must be the same for the whole warp.
+  template <class Mine>
+  DEVICE void prefetch(const Params& p, Mine mine) {
+    UNROLL for (int chunk = 0; chunk < ahead; ++chunk) fetch(p, chunk, mine);
+  }
+
+  /// `results(row, group, values)` fills in a chunk.
+  template <class Results, class Mine>
+  DEVICE void write(const Params& p, Results results, Mine mine) {
+    UNROLL for (int group = 0; group < Groups; ++group) {
+      ColumnExtras<V> by_column = by_column_[group / 8];
+      by_column.each([&](auto& pack) {
+        UNROLL for (u32& word : pack.words) word = __shfl_sync(~0U, word, group % 8 * 4 + threadIdx.x % 4);
+      });
+      UNROLL for (int row = 0; row < Rows; ++row) {
+        const int chunk = group * Rows + row;
+        const CellExtras<V> by_cell = by_cell_[chunk % ahead];
+        if (chunk + ahead < chunks) fetch(p, chunk + ahead, mine);
+        if (mine(chunk) && exists(chunk)) {
+          Result values[V];
+          results(row, group, values);
+          finish<V>(p, rows[row], column(chunk), end_, values, by_column, by_cell);
+        }
+      }
+    }
+  }
+
+  DEVICE void prefetch(const Params& p) {
+    prefetch(p, [](int) { return true; });
+  }
+
+  template <class Results>
+  DEVICE void write(const Params& p, Results results) {
+    write(p, results, [](int) { return true; });
+  }
+
+  /// For accumulators as `mma` leaves them: [block of 16 rows][block of 8 columns][4].
+  DEVICE void write_fragments(const Params& p, const float (&sums)[Rows / 2][Groups * V / 2][4]) {
+    write(p, [&](int row, int group, Result(&values)[V]) {
+      UNROLL for (int i = 0; i < V; ++i) values[i] = sums[row / 2][(group * V + i) / 2][row % 2 * 2 + i % 2];
+    });
+  }
+
+ private:
+  static constexpr int ahead = lesser(Ahead, chunks);
+
+  DEVICE Index column(int chunk) const { return first_ + (chunk / Rows * 4 + static_cast<int>(threadIdx.x % 4)) * V; }
+  DEVICE bool exists(int chunk) const { return rows[chunk % Rows] >= 0 && column(chunk) < end_; }
+
+  template <class Mine>
+  DEVICE void fetch(const Params& p, int chunk, Mine mine) {
+    if (mine(chunk) && exists(chunk)) by_cell_[chunk % ahead].read(p, rows[chunk % Rows], column(chunk), end_);
+  }
+
+  Index first_, end_;
+  ColumnExtras<V> by_column_[ceil_div(Groups, 8)];
+  CellExtras<V> by_cell_[ahead];
+};
+
+/// The column to give the tensor cores at `place`, so that each lane ends up with 8 adjacent ones.
+constexpr int column_fed_at(int place) { return place / 32 * 32 + place % 8 / 2 * 8 + place % 32 / 8 * 2 + place % 2; }

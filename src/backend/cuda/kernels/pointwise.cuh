@@ -1,0 +1,31 @@
+// Each thread makes `width` adjacent columns of one row, with no help from others.
+#pragma once
+
+#include "epilogue.cuh"
+
+/// `compute(row, column, results)` runs the main operator.
+template <class Compute>
+DEVICE void for_each_cell(const Params& p, Compute compute) {
+  const Index id = static_cast<Index>(blockIdx.x) * threads + static_cast<Index>(threadIdx.x);
+  const Index per_row = ceil_div(columns(p), width);
+  const bool exists = id < rows(p) * per_row;
+  const Index row = rows_first ? id % rows(p) : id / per_row;
+  const Index column = (rows_first ? id / rows(p) : id % per_row) * width;
+  ColumnExtras<width> by_column;
+  if (exists) by_column.read(p, row, column, columns(p));
+  await_inputs();
+  if (!exists) return;
+  CellExtras<width> by_cell;
+  by_cell.read(p, row, column, columns(p));
+  Result results[width];
+  compute(row, column, results);
+  finish<width>(p, row, column, columns(p), results, by_column, by_cell);
+}
+
+/// `width` adjacent elements of an operand.
+template <class T>
+DEVICE Pack<T, width> load_adjacent(const T* from) {
+  Pack<T, width> pack;
+  pack.template read<width>(0, from);
+  return pack;
+}
