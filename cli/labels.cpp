@@ -1,5 +1,7 @@
 #include "labels.h"
 
+#include <iconv.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -10,33 +12,20 @@
 namespace kiln::cli {
 namespace {
 
-void append_utf8(std::string& text, uint32_t code) {
-  if (code < 0x80) {
-    text += static_cast<char>(code);
-    return;
-  }
-  const int more = code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  text += static_cast<char>(0xFF80 >> more | code >> 6 * more);
-  for (int shift = 6 * (more - 1); shift >= 0; shift -= 6) text += static_cast<char>(0x80 | (code >> shift & 0x3F));
-}
-
 /// Windows PowerShell redirects to UTF-16, and Notepad may add a mark to UTF-8.
-std::string as_utf8(std::string_view bytes) {
-  if (bytes.starts_with("\xEF\xBB\xBF")) return std::string(bytes.substr(3));
-  const bool big_endian = bytes.starts_with("\xFE\xFF");
-  if (!big_endian && !bytes.starts_with("\xFF\xFE")) return std::string(bytes);
-  const auto unit = [&](size_t at) -> uint32_t {
-    return static_cast<uint8_t>(bytes[big_endian ? at : at + 1]) << 8 |
-           static_cast<uint8_t>(bytes[big_endian ? at + 1 : at]);
-  };
-  std::string text;
-  for (size_t at = 2; at + 1 < bytes.size(); at += 2) {
-    uint32_t code = unit(at);
-    if ((code & 0xFC00) == 0xD800 && at + 3 < bytes.size())
-      code = 0x10000 + ((code & 0x3FF) << 10 | (unit(at += 2) & 0x3FF));
-    append_utf8(text, code);
+std::string text_of(const std::string& path) {
+  std::string bytes(map_file(path).view());
+  if (bytes.starts_with("\xEF\xBB\xBF")) return bytes.substr(3);
+  if (!bytes.starts_with("\xFE\xFF") && !bytes.starts_with("\xFF\xFE")) return bytes;
+  std::string text(2 * bytes.size(), 0);
+  char *from = bytes.data(), *to = text.data();
+  size_t unread = bytes.size(), room = text.size();
+  if (iconv_t converter = iconv_open("UTF-8", "UTF-16"); converter != reinterpret_cast<iconv_t>(-1)) {
+    iconv(converter, &from, &unread, &to, &room);
+    iconv_close(converter);
   }
-  return text;
+  if (unread != 0) fail("{}: cannot read it as UTF-16; save it as UTF-8", path);
+  return text.substr(0, text.size() - room);
 }
 
 void make_probabilities(std::span<double> scores) {
@@ -51,7 +40,7 @@ void make_probabilities(std::span<double> scores) {
 }  // namespace
 
 std::vector<std::string> read_labels(const std::string& path) {
-  const std::string text = as_utf8(map_file(path).view());
+  const std::string text = text_of(path);
   std::vector<std::string> labels;
   for (size_t start = 0; start < text.size();) {
     const size_t end = std::min(text.find_first_of("\r\n", start), text.size());

@@ -12,3 +12,21 @@ target_link_libraries(kiln PRIVATE kiln_core ${decoders})
 set_source_files_properties(cli/main.cpp cli/doctor.cpp PROPERTIES COMPILE_DEFINITIONS KILN_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(cli/main.cpp cli/json.cpp cli/inspect.cpp cli/bench.cpp cli/run.cpp PROPERTIES
                             COMPILE_OPTIONS -O0)  # Nothing in them takes time, except compiling.
+
+file(GLOB abi_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/api/abi/*.cpp)
+set(exports ${PROJECT_SOURCE_DIR}/src/api/abi/exports.map)
+add_library(kiln_library SHARED ${abi_sources})
+target_link_libraries(kiln_library PRIVATE kiln_core)
+target_include_directories(kiln_library INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_link_options(kiln_library PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined)
+set_target_properties(kiln_library PROPERTIES OUTPUT_NAME kiln SOVERSION 0 LINK_DEPENDS ${exports})
+set_source_files_properties(src/api/abi/boundary.cpp PROPERTIES COMPILE_DEFINITIONS KILN_VERSION="${PROJECT_VERSION}")
+
+# Programs look for the library beside their own folder, so a build can be moved.
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+add_executable(classify examples/classify.cpp)
+target_link_libraries(classify PRIVATE kiln_library m)
+target_compile_options(classify PRIVATE -O0)
+
+install(TARGETS kiln kiln_library)
+install(DIRECTORY include/kiln TYPE INCLUDE)

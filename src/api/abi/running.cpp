@@ -1,0 +1,186 @@
+// Engines and contexts.
+#include "api/abi/boundary.h"
+#include "compile/load.h"
+
+using namespace kiln;
+using namespace kiln::api;
+
+namespace {
+
+/// Shared, so that a context may outlive the engine's handle.
+struct Loaded {
+  std::shared_ptr<const runtime::Engine> engine;
+  std::string device;
+  PortTable ports;
+  image::Preprocessing preprocessing;
+  bool channels_last = false;
+};
+
+std::shared_ptr<const Loaded> loaded_from(const kiln_plan& plan, const char* const* options, const Log& log) {
+  BuildRequest request{.preprocessing = plan.data.metadata};
+  read_options(options, "loading a plan", {Option::Kind::device, Option::Kind::image}, request);
+  auto loaded = std::make_shared<Loaded>();
+  at_place(plan.name, [&] {
+    loaded->preprocessing = image::Preprocessing::from(request.preprocessing);
+    loaded->engine = load_engine(plan.data, request.settings.device, request.settings.timing_cache, log);
+  });
+  loaded->device = loaded->engine->device().id();
+  loaded->channels_last = plan.data.options.channels_last_io;
+  for (const Port& port : loaded->engine->inputs()) loaded->ports.add(KILN_INPUT, port);
+  for (const Port& port : loaded->engine->outputs()) loaded->ports.add(KILN_OUTPUT, port);
+  return loaded;
+}
+
+std::vector<image::Pixels> given_images(const kiln_image* images, size_t count) {
+  static_assert(static_cast<int>(image::PixelFormat::grey8) == KILN_GREY8);
+  std::vector<image::Pixels> batch;
+  for (const auto* at = reinterpret_cast<const std::byte*>(images); batch.size() < count; at += images->size) {
+    const kiln_image& next = given_struct(reinterpret_cast<const kiln_image*>(at), "images");
+    if (next.format < KILN_RGB8 || next.format > KILN_GREY8) fail("{} is no kiln_pixel_format", next.format);
+    batch.push_back({static_cast<const uint8_t*>(next.pixels), next.width, next.height, next.pitch,
+                     static_cast<image::PixelFormat>(next.format)});
+  }
+  return batch;
+}
+
+}  // namespace
+
+struct kiln_engine {
+  std::shared_ptr<const Loaded> loaded;
+};
+
+struct kiln_context {
+  explicit kiln_context(std::shared_ptr<const Loaded> from)
+      : loaded(std::move(from)), state(loaded->engine), fetched(loaded->engine->outputs().size()) {}
+
+  size_t input(size_t index) const { return loaded->ports.checked(KILN_INPUT, index); }
+  size_t output(size_t index) const { return loaded->ports.checked(KILN_OUTPUT, index); }
+  void start(std::optional<void*> stream) {
+    std::ranges::fill(fetched, std::nullopt);
+    state.enqueue(stream);
+  }
+
+  std::shared_ptr<const Loaded> loaded;
+  runtime::Context state;
+  std::vector<std::optional<Tensor>> fetched;  ///< The outputs of the last run that the caller has asked for.
+  Ints last_shape;
+};
+
+namespace {
+
+template <class Work>
+kiln_status on_context(kiln_context* context, const Work& work) {
+  return guarded([&] { work(given(context, "context")); });
+}
+
+}  // namespace
+
+kiln_status kiln_engine_create(const kiln_plan* plan, const char* const* options, const kiln_logger* logger,
+                               kiln_engine** engine) {
+  return guarded([&] {
+    kiln_engine*& result = given(engine, "engine");
+    result = new kiln_engine{loaded_from(given(plan, "plan"), options, log_to(logger))};
+  });
+}
+
+void kiln_engine_destroy(kiln_engine* engine) { delete engine; }
+
+const char* kiln_engine_device(const kiln_engine* engine) {
+  return engine != nullptr ? engine->loaded->device.c_str() : "";
+}
+
+size_t kiln_engine_port_count(const kiln_engine* engine, kiln_side side) {
+  return engine != nullptr ? engine->loaded->ports.count(side) : 0;
+}
+
+kiln_status kiln_engine_port(const kiln_engine* engine, kiln_side side, size_t index, kiln_port* port) {
+  return guarded([&] { given(engine, "engine").loaded->ports.describe(side, index, port); });
+}
+
+kiln_status kiln_context_create(const kiln_engine* engine, kiln_context** context) {
+  return guarded([&] {
+    kiln_context*& result = given(context, "context");
+    result = new kiln_context(given(engine, "engine").loaded);
+  });
+}
+
+void kiln_context_destroy(kiln_context* context) { delete context; }
+
+kiln_status kiln_context_find(const kiln_context* context, kiln_side side, const char* name, size_t* index) {
+  return guarded([&] {
+    const runtime::Engine& engine = *given(context, "context").loaded->engine;
+    given(index, "index") = side == KILN_INPUT ? port_named(engine.inputs(), &given(name, "name"), "input")
+                                               : port_named(engine.outputs(), &given(name, "name"), "output");
+  });
+}
+
+kiln_status kiln_context_set_shape(kiln_context* context, size_t input, const int64_t* shape, size_t rank) {
+  return on_context(context,
+                    [&](kiln_context& self) { self.state.set_shape(self.input(input), given_shape(shape, rank)); });
+}
+
+kiln_status kiln_context_shape(kiln_context* context, kiln_side side, size_t index, const int64_t** shape,
+                               size_t* rank) {
+  return on_context(context, [&](kiln_context& self) {
+    self.last_shape =
+        side == KILN_INPUT ? self.state.input_shape(self.input(index)) : self.state.output_shape(self.output(index));
+    given(shape, "shape") = self.last_shape.data();
+    given(rank, "rank") = self.last_shape.size();
+  });
+}
+
+kiln_status kiln_context_set_input(kiln_context* context, size_t input, kiln_dtype dtype, const void* data,
+                                   size_t bytes) {
+  return on_context(context, [&](kiln_context& self) {
+    self.state.set_input(self.input(input), given_dtype(dtype), given_bytes(data, bytes).data(), bytes);
+  });
+}
+
+kiln_status kiln_context_set_images(kiln_context* context, size_t input, const kiln_image* images, size_t count) {
+  return on_context(context, [&](kiln_context& self) {
+    const Loaded& loaded = *self.loaded;
+    const Port& port = loaded.engine->inputs()[self.input(input)];
+    set_tensor(self.state, input, at_place(strf("input \"{}\"", port.name), [&] {
+                 return image::preprocess(given_images(images, count), loaded.preprocessing, port.type,
+                                          loaded.channels_last);
+               }));
+  });
+}
+
+kiln_status kiln_context_bind_input(kiln_context* context, size_t input, const void* data, size_t bytes) {
+  return on_context(context, [&](kiln_context& self) { self.state.bind_input(self.input(input), data, bytes); });
+}
+
+kiln_status kiln_context_bind_output(kiln_context* context, size_t output, void* data, size_t bytes) {
+  return on_context(context, [&](kiln_context& self) { self.state.bind_output(self.output(output), data, bytes); });
+}
+
+kiln_status kiln_context_run(kiln_context* context) {
+  return on_context(context, [](kiln_context& self) {
+    self.start(std::nullopt);
+    self.state.wait();
+  });
+}
+
+kiln_status kiln_context_enqueue(kiln_context* context, void* stream) {
+  return on_context(context, [&](kiln_context& self) { self.start(stream); });
+}
+
+kiln_status kiln_context_wait(kiln_context* context) {
+  return on_context(context, [](kiln_context& self) { self.state.wait(); });
+}
+
+kiln_status kiln_context_output(kiln_context* context, size_t output, kiln_dtype dtype, const void** data,
+                                size_t* bytes) {
+  return on_context(context, [&](kiln_context& self) {
+    const Port& port = self.loaded->engine->outputs()[self.output(output)];
+    if (given_dtype(dtype) != port.type.dtype) {
+      fail("output \"{}\" is {}, but is read as {}; read it as {}", port.name, port.type.text(),
+           name_of(given_dtype(dtype)), name_of(port.type.dtype));
+    }
+    std::optional<Tensor>& tensor = self.fetched[output];
+    if (!tensor) tensor = self.state.output(output);
+    given(data, "data") = tensor->bytes().data.get();
+    given(bytes, "bytes") = tensor->bytes().size;
+  });
+}
