@@ -1,0 +1,71 @@
+# Each target first installs what it needs: system packages with apt, and Python packages in $(VENV).
+BUILD ?= build/release
+VENV ?= .venv
+JOBS ?= $(shell nproc)
+# Where the benchmark's models are exported, and the runtimes that it compares with on the CPU.
+KILN_MODELS ?= $(abspath build/models)
+CPU_PEERS ?= onnxruntime
+
+KILN := $(abspath $(BUILD)/bin/kiln)
+PYTHON := $(VENV)/bin/python
+SETUP := VENV=$(VENV) scripts/setup.sh
+COMPARE := $(PYTHON) bench/compare.py --kiln $(KILN) --models $(KILN_MODELS)
+DEMO := examples/digits
+CXX_FILES = $(shell find cli examples include src tests -regex '.*\.\(c\|cpp\|cu\|cuh\|h\|hpp\)')
+export KILN KILN_MODELS
+
+.PHONY: all demo test test-all lint format bench install clean
+.NOTPARALLEL:
+
+all:
+	@$(SETUP) build
+	@test -f $(BUILD)/build.ninja || cmake -S . -B $(BUILD) -G Ninja -DCMAKE_BUILD_TYPE=Release
+	ninja -C $(BUILD) -j$(JOBS)
+
+demo: all
+	$(KILN) build $(DEMO)/digits.onnx -o $(BUILD)/digits.plan
+	$(KILN) run $(BUILD)/digits.plan --input $(DEMO)/seven.png --labels $(DEMO)/labels.txt --json \
+	  | python3 $(DEMO)/check.py
+	$(KILN) run $(BUILD)/digits.plan --input $(DEMO)/seven.png --labels $(DEMO)/labels.txt
+
+test: all
+	@$(SETUP) test
+	ninja -C $(BUILD) -j$(JOBS) tests
+	ctest --test-dir $(BUILD) -j$(JOBS) --output-on-failure
+	$(PYTHON) -m pytest -q -rs
+
+test-all: test
+	@$(SETUP) large
+	$(PYTHON) -m pytest -q -rs -m large
+
+lint: all
+	@$(SETUP) lint
+	@clang-format-19 --dry-run --Werror $(CXX_FILES)
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m mypy
+	$(PYTHON) scripts/tidy.py $(BUILD) --jobs $(JOBS)
+
+format:
+	@$(SETUP) lint
+	@clang-format-19 -i $(CXX_FILES)
+	$(PYTHON) -m ruff check --fix-only
+	$(PYTHON) -m ruff format
+
+# The GPU's table is left as it is on a machine without one.
+bench: all
+	@$(SETUP) large
+	rm -rf build/bench && mkdir -p build/bench
+	$(COMPARE) cpu --against $(CPU_PEERS) --rounds 9 --record build/bench/cpu.jsonl
+	$(PYTHON) bench/tables.py cpu build/bench/cpu.jsonl
+	if $(PYTHON) -c 'import torch; raise SystemExit(not torch.cuda.is_available())'; then \
+	  $(PYTHON) bench/peers_gpu.py build/bench/peers.jsonl default && \
+	  $(COMPARE) cuda --peers build/bench/peers.jsonl --rounds 3 --record build/bench/cuda.jsonl && \
+	  $(PYTHON) bench/tables.py cuda build/bench/cuda.jsonl; \
+	fi
+
+install: all
+	cmake --install $(BUILD) --strip $(if $(PREFIX),--prefix $(PREFIX))
+
+clean:
+	rm -rf $(BUILD)
