@@ -11,6 +11,7 @@
 #include "backend/cuda/codegen/templates.h"
 #include "backend/cuda/codegen/writer.h"
 #include "core/error.h"
+#include "core/files.h"
 
 namespace kiln::cuda {
 namespace {
@@ -180,6 +181,14 @@ class Catalog final : public GeneratedKernels {
     const std::string key = key_of(source);
     if (std::optional<Blob> known = find_code(key)) return *known;
     Blob cubin = compile_cubin(source, kernel_templates(), architecture());
+    if (const char* folder = std::getenv("KILN_CUDA_DUMP")) {
+      for (const auto& [extension, bytes] :
+           {std::pair{"cu", std::string_view(source)}, std::pair{"cubin", cubin.view()}}) {
+        FileWriter file(strf("{}/{}.{}", folder, key, extension));
+        file.write(bytes);
+        file.commit();
+      }
+    }
     const std::scoped_lock lock(mutex_);
     return code_.emplace(key, std::move(cubin)).first->second;
   }
@@ -228,6 +237,8 @@ class Catalog final : public GeneratedKernels {
 };
 
 }  // namespace
+
+std::string Chip::architecture() const { return strf("sm_{}{}", sm, sm == 90 ? "a" : ""); }
 
 std::unique_ptr<GeneratedKernels> generated_kernels(const Chip& chip) { return std::make_unique<Catalog>(chip); }
 
