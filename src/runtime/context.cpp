@@ -226,6 +226,7 @@ void Context::set_input(size_t input, DType dtype, const void* data, size_t byte
   if (data == nullptr && bytes > 0) fail("{} was given a null pointer", slot.title());
   slot.bound = nullptr;
   slot.given_bytes.reset();
+  state.queue->use_stream(std::nullopt);  // The caller's last stream may be gone.
   state.reserve(slot.own, bytes);
   if (bytes > 0) state.queue->copy(slot.own.memory.get(), data, bytes);
   slot.given_bytes = bytes;
@@ -238,9 +239,8 @@ void Context::bind_input(size_t input, const void* data, size_t bytes) {
 void Context::bind_output(size_t output, void* data, size_t bytes) { State::bind(state_->output(output), data, bytes); }
 
 void Context::enqueue(std::optional<void*> stream) {
-  Program& program = state_->prepare();
   state_->queue->use_stream(stream);
-  state_->run(program);
+  state_->run(state_->prepare());
 }
 
 void Context::wait() { state_->queue->wait(); }
@@ -260,6 +260,7 @@ Tensor Context::output(size_t output) {
   if (!in_own || !state.plan.device->is_host()) {
     if (slot.host.memory == nullptr || slot.host.bytes < bytes) slot.host = {allocate_host(bytes), bytes};
     memory = slot.host.memory;
+    state.queue->use_stream(std::nullopt);
     if (bytes > 0) state.queue->copy(memory.get(), address, bytes);
   }
   state.queue->wait();
@@ -269,8 +270,8 @@ Tensor Context::output(size_t output) {
 
 double Context::seconds_per_run(int runs) {
   if (runs < 1) fail("cannot time {} runs; ask for at least one", runs);
-  Program& program = state_->prepare();
   state_->queue->use_stream(std::nullopt);
+  Program& program = state_->prepare();
   const double seconds = state_->queue->seconds_for([&] {
     for (int run = 0; run < runs; ++run) state_->run(program);
   });

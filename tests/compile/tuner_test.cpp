@@ -1,0 +1,216 @@
+#include "compile/tuner.h"
+
+#include <unistd.h>
+
+#include <fstream>
+
+#include "compile/load.h"
+#include "core/files.h"
+#include "support/failure.h"
+#include "support/networks.h"
+#include "support/simulated_device.h"
+
+namespace kiln::testing {
+namespace {
+
+using Flaw = SimulatedKernel::Flaw;
+using Names = std::vector<std::string>;
+
+SimulatedKernel taking(const std::string& name, double seconds, Flaw flaw = Flaw::none) {
+  return {.name = name, .flaw = flaw, .seconds = [seconds](const Bindings&) { return seconds; }};
+}
+
+class Tuner : public ::testing::Test, public Net {
+ protected:
+  Tuner() { std::remove(cache_path.c_str()); }
+  ~Tuner() override { std::remove(cache_path.c_str()); }
+
+  Value layer(const Dim& batch = 1, int64_t channels = 8) {
+    return apply(Fn::silu, {bias(conv(input({batch, channels, 3, 3}), 8, 3))});
+  }
+
+  Tuning tuned(bool strict = false) {
+    TimingCache cache(cache_path, log);
+    return tune(*graph, options, *device, device.get(), cache, strict, log);
+  }
+
+  Names picks() {
+    Names names;
+    const Tuning tuning = tuned();
+    for (const Tuning::Pick& pick : tuning.picks.at(0)) names.push_back(pick.kernel);
+    return names;
+  }
+
+  bool warned(std::string_view words) const { return warnings.find(words) != std::string::npos; }
+
+  std::shared_ptr<SimulatedDevice> device = std::make_shared<SimulatedDevice>();
+  PlanOptions options{.channels_last_io = true};
+  std::string cache_path = ::testing::TempDir() + "kiln-timings-" + std::to_string(getpid());
+  std::string warnings;
+  Log log{[this](Severity severity, const std::string& message) {
+    if (severity == Severity::warning) warnings += message + "\n";
+  }};
+};
+
+TEST_F(Tuner, TheFastestWinsAndEqualGroupsAreTunedOnce) {
+  output(layer());
+  device->kernels = {taking("a", 9e-6), taking("b", 7e-6), taking("c", 8e-6)};
+  cache_path.clear();
+  EXPECT_EQ(picks(), Names{"b"});
+  const int launches = device->launches.exchange(0);
+  EXPECT_EQ(device->compilations.exchange(0), 2);  // All that is tried, then what the plan keeps.
+  output(layer());
+  EXPECT_EQ(tuned().code.size(), 1);
+  EXPECT_EQ(device->launches, launches);
+}
+
+TEST_F(Tuner, EffortZeroRunsNothing) {
+  output(layer());
+  device->kernels = {taking("a", 9e-6), taking("b", 7e-6)};
+  options.effort = 0;
+  EXPECT_EQ(picks(), Names{"a"});
+  EXPECT_EQ(device->allocations + device->launches, 0);
+}
+
+TEST_F(Tuner, TheShortlistFollowsEffortAndEstimatesButHoldsEveryVendor) {
+  output(layer());
+  for (int i = 0; i < 8; ++i) {
+    device->kernels.push_back(taking(strf("k{}", i), 1e-5 * (9 - i)));
+    device->kernels.back().estimate = i < 6 ? 1 : 4;
+  }
+  EXPECT_EQ(picks(), Names{"k5"});
+  options.effort = 1;
+  device->kernels.push_back(taking("cudnn", 1e-6));
+  EXPECT_EQ(picks(), (Names{"cudnn", "k3"}));
+  options.vendor_libraries = false;
+  EXPECT_EQ(picks(), Names{"k3"});
+}
+
+TEST_F(Tuner, WrongKernelsAreDroppedInEveryPrecision) {
+  output(layer(1, 64));
+  for (const Precision precision : {Precision::fp32, Precision::tf32, Precision::fp16}) {
+    options.precision = precision;
+    options.half_io = precision == Precision::fp16;
+    device->kernels = {taking("tap", 1e-6, Flaw::drops_tap),      taking("bias", 1e-6, Flaw::shifts_bias),
+                       taking("row", 1e-6, Flaw::skips_row),      taking("overrun", 1e-6, Flaw::overruns),
+                       taking("cudnn", 2e-6, Flaw::rounds_early), taking("right", 3e-6)};
+    warnings.clear();
+    EXPECT_EQ(picks(), (precision == Precision::fp32 ? Names{"right"} : Names{"cudnn", "right"}));
+    for (const char* words : {"tap is wrong", "bias is wrong", "unwritten", "outside its output"}) {
+      EXPECT_TRUE(warned(words)) << words << " is not in:\n" << warnings;
+    }
+  }
+  device->version = "2";
+  EXPECT_TRUE(fails_with([&] { tuned(true); }, {"kernel tap is wrong"}));
+}
+
+TEST_F(Tuner, AKernelMustLeaveItsNeighboursInAConcatAlone) {
+  output(concat({layer(), layer()}, 1));
+  device->kernels = {taking("wide", 1e-6, Flaw::fills_gaps)};
+  EXPECT_EQ(picks(), Names{"general"});
+  EXPECT_TRUE(warned("outside its output"));
+}
+
+TEST_F(Tuner, SteepEpiloguesRaiseNoFalseAlarm) {
+  const auto sum = [&] { return bias(conv(input({2, 8, 8, 8}), 8)); };
+  output(apply(Fn::floor, {sum() * 100}));
+  output(cast(sum() * 1000, DType::i32));
+  output(apply(Fn::less, {sum(), weights({8, 1, 1})}));
+  output(apply(Fn::exp, {sum() * 8}));
+  output(weights({8, 1, 1}) / sum());
+  output(apply(Fn::sqrt, {sum()}));
+  options.precision = Precision::tf32;
+  device->kernels = {taking("rounding", 1e-6, Flaw::rounds_early)};
+  for (const auto& each : tuned(true).picks) EXPECT_EQ(each.at(0).kernel, "rounding");
+}
+
+TEST_F(Tuner, AFaultEndsTheBuildAndBarsTheKernel) {
+  output(layer());
+  device->kernels = {taking("wild", 1e-6, Flaw::faults), taking("tame", 2e-6)};
+  EXPECT_TRUE(fails_with([&] { tuned(); }, {"kernel wild", "illegal address", "build again"}));
+  EXPECT_EQ(picks(), Names{"tame"});
+  options.effort = 0;
+  EXPECT_EQ(picks(), Names{"tame"});
+}
+
+TEST_F(Tuner, AWarmCacheRunsNothingUntilTheKernelsChange) {
+  output(layer());
+  device->kernels = {taking("a", 9e-6), taking("b", 7e-6)};
+  EXPECT_EQ(picks(), Names{"b"});
+  device->launches = 0;
+  device->kernels = {taking("a", 1e-6), taking("b", 7e-6)};
+  EXPECT_EQ(picks(), Names{"b"});
+  EXPECT_EQ(device->launches, 0);
+  device->version = "2";
+  EXPECT_EQ(picks(), Names{"a"});
+}
+
+TEST_F(Tuner, CachesMergeAndOutliveDamage) {
+  TimingCache first(cache_path, log);
+  TimingCache second(cache_path, log);
+  first.store("a", "1");
+  std::ofstream(cache_path, std::ios::app) << "\nkiln-timing " << std::string(32, '0') << ' ' << digest("a") << " 7";
+  second.store("b", "2");
+  const TimingCache both(cache_path, log);
+  EXPECT_EQ(both.find("a"), "1");
+  EXPECT_EQ(both.find("b"), "2");
+  EXPECT_EQ(warnings, "");
+
+  TimingCache(cache_path + "/inside-a-file", log).store("a", "1");
+  EXPECT_TRUE(warned("cannot keep timings"));
+  std::ofstream(cache_path) << "somebody's precious notes";
+  TimingCache(cache_path, log).store("a", "1");
+  EXPECT_EQ(map_file(cache_path).view(), "somebody's precious notes");
+}
+
+TEST_F(Tuner, EachSizeRunsTheNearestKernelThatApplies) {
+  output(layer(Dim::symbol("batch")));
+  options.dims["batch"] = {1, 2, 16};
+  const auto batch = [](const Bindings& sizes) { return static_cast<double>(sizes.at("batch")); };
+  device->kernels = {{.name = "small",
+                      .seconds = [=](const Bindings& sizes) { return 1e-6 * batch(sizes); },
+                      .applies = [=](const Bindings& sizes) { return batch(sizes) != 13; }},
+                     {.name = "large",
+                      .seconds = [](const Bindings&) { return 5e-6; },
+                      .applies = [](const Bindings& sizes) { return sizes.at("batch") % 2 == 0; }}};
+  runtime::Context context(engine_for(*this, device, options));
+  for (const auto& [size, kernel] : {std::pair{4, "small"}, {10, "large"}, {11, "small"}, {13, "general"}}) {
+    EXPECT_TRUE(runs_right(context, *this, {{"batch", size}}, options));
+    EXPECT_EQ(context.profile().at(0).kernel, kernel);
+  }
+}
+
+TEST_F(Tuner, TheProgressCallbackCanCancel) {
+  output(layer());
+  log.on_progress = [](std::string_view, size_t, size_t) { return false; };
+  EXPECT_TRUE(fails_with([&] { tuned(); }, {"cancelled"}));
+}
+
+TEST_F(Tuner, APlanOutlivesItsKernels) {
+  output(layer());
+  device->kernels = {taking("cudnn", 1e-6), taking("ours", 2e-6)};
+  PlanData plan{graph, options, {}, {tuned()}};
+  const auto kernel_after_load = [&] {
+    warnings.clear();
+    runtime::Context context(load_engine_on(plan, device, "", log));
+    EXPECT_TRUE(runs_right(context, *this, {}, options));
+    return context.profile().at(0).kernel;
+  };
+  EXPECT_EQ(kernel_after_load(), "cudnn");
+  EXPECT_EQ(warnings, "");
+  device->kernels[0].flaw = Flaw::missing;
+  EXPECT_EQ(kernel_after_load(), "ours");
+  EXPECT_TRUE(warned("stand in"));
+  device->kernels = {taking("new", 1e-6)};
+  EXPECT_EQ(kernel_after_load(), "new");
+  EXPECT_TRUE(warned("cannot run here"));
+  plan.tunings[0].schedule_digest = "another";
+  EXPECT_EQ(kernel_after_load(), "new");
+  EXPECT_TRUE(warned("fused in another way"));
+  device->version = "2";
+  EXPECT_EQ(kernel_after_load(), "new");
+  EXPECT_TRUE(warned("another version"));
+}
+
+}  // namespace
+}  // namespace kiln::testing
