@@ -125,9 +125,9 @@ struct Context::State {
     const Layout& sized = current_layout();
     check_buffers(sized);
     last_run = nullptr;
+    for (Slot& slot : slots) slot.result.reset();
     reserve(arena, sized.arena().bytes);
     for (size_t i = 0; i < slots.size(); ++i) {
-      slots[i].result.reset();
       if (slots[i].uses_own()) reserve(slots[i].own, sized.bytes_of(slots[i].port->buffer));
       addresses[i] = slots[i].address();
     }

@@ -91,11 +91,11 @@ TEST_F(Tuner, WrongKernelsAreDroppedInEveryPrecision) {
   for (const Precision precision : {Precision::fp32, Precision::tf32, Precision::fp16}) {
     options.precision = precision;
     options.half_io = precision == Precision::fp16;
-    device->kernels = {taking("tap", 1e-6, Flaw::drops_tap),      taking("bias", 1e-6, Flaw::shifts_bias),
-                       taking("row", 1e-6, Flaw::skips_row),      taking("overrun", 1e-6, Flaw::overruns),
-                       taking("cudnn", 2e-6, Flaw::rounds_early), taking("right", 3e-6)};
+    device->kernels = {taking("tap", 1e-6, Flaw::drops_tap),         taking("bias", 1e-6, Flaw::shifts_bias),
+                       taking("row", 1e-6, Flaw::skips_row),         taking("overrun", 1e-6, Flaw::overruns),
+                       taking("rounding", 2e-6, Flaw::rounds_early), taking("right", 3e-6)};
     warnings.clear();
-    EXPECT_EQ(picks(), (precision == Precision::fp32 ? Names{"right"} : Names{"cudnn", "right"}));
+    EXPECT_EQ(picks(), Names{precision == Precision::fp32 ? "right" : "rounding"});
     for (const char* words : {"tap is wrong", "bias is wrong", "unwritten", "outside its output"}) {
       EXPECT_TRUE(warned(words)) << words << " is not in:\n" << warnings;
     }
