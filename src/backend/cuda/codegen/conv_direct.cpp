@@ -116,9 +116,7 @@ std::vector<Proposal> propose_patch(const Site& site) {
     proposals.push_back({{{"height", height}, {"width", width}, {"warps", warps}, {"resident", resident}},
                          Site::launch_seconds + 0.5e-6 + std::max(busy, site.memory_seconds()) + 0.1 * busy});
   }
-  std::ranges::stable_sort(proposals, {}, &Proposal::seconds);
-  proposals.resize(std::min<size_t>(proposals.size(), 5));
-  return proposals;
+  return likeliest(std::move(proposals), 5);
 }
 
 Recipe write_patch(const Group& group, const Chip& chip, const Settings& settings) {

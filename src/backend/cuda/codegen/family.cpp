@@ -34,6 +34,12 @@ std::string Settings::text() const {
   return join(values_, " ", [](const auto& entry) { return strf("{}={}", entry.first, entry.second); });
 }
 
+std::vector<Proposal> likeliest(std::vector<Proposal> proposals, size_t count) {
+  std::ranges::stable_sort(proposals, {}, &Proposal::seconds);
+  proposals.resize(std::min(proposals.size(), count));
+  return proposals;
+}
+
 double Site::memory_seconds() const {
   const double per_multiprocessor = chip.sm / 10 == 9 ? 22e9 : chip.sm == 80 ? 14e9 : 10e9;
   return group.bytes(sizes) / (per_multiprocessor * chip.multiprocessors);

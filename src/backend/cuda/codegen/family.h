@@ -31,6 +31,9 @@ struct Proposal {
   double seconds = 0;
 };
 
+/// At most `count` of them, the fastest first.
+std::vector<Proposal> likeliest(std::vector<Proposal> proposals, size_t count);
+
 /// A group on a chip at the sizes to tune for, with the rough rates that cost models need.
 struct Site {
   const Group& group;

@@ -75,9 +75,7 @@ std::vector<Proposal> propose_teams(const Site& site) {
     proposals.push_back({{{"team", team}, {"width", width}, {"kept", keeps ? turns : 0}},
                          Site::launch_seconds + site.memory_seconds() * waste + waves * chain / Site::clock});
   }
-  std::ranges::stable_sort(proposals, {}, &Proposal::seconds);
-  proposals.resize(std::min<size_t>(proposals.size(), 4));
-  return proposals;
+  return likeliest(std::move(proposals), 4);
 }
 
 constexpr int64_t across_threads = 256;
@@ -119,9 +117,7 @@ std::vector<Proposal> propose_across(const Site& site) {
                            Site::launch_seconds + streaming + site.seconds_in_waves(divide_up(blocks, 4), chain)});
     }
   }
-  std::ranges::stable_sort(proposals, {}, &Proposal::seconds);
-  proposals.resize(std::min<size_t>(proposals.size(), 6));
-  return proposals;
+  return likeliest(std::move(proposals), 6);
 }
 
 Recipe write_across(const Group& group, const Chip& /*chip*/, const Settings& settings) {

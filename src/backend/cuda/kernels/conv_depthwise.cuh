@@ -38,7 +38,8 @@ KERNEL(const __grid_constant__ Params p) {
 
   const int top = first_y * stride(0) - before(p, 0);
   const int left = first_x * stride(1) - before(p, 1);
-  const Stored* corner = source(p) + (image * image_pitch(p) + top * pitch(p, 0) + left * pitch(p, 1) + channel);
+  const Stored* corner =
+      source(p) + (image * image_pitch(p) + top * pitch(p, 0) + left * pitch(p, 1) + channel * channel_pitch(p));
   float sums[tile_height][tile_width][width] = {};
   UNROLL for (int y = 0; y < patch_height; ++y) {
     if (!is_needed(0, tile_height, y)) continue;
