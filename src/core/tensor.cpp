@@ -7,6 +7,7 @@
 #include <new>
 #include <type_traits>
 
+#include "core/convert.h"
 #include "core/error.h"
 
 namespace kiln {
@@ -81,14 +82,6 @@ void convert_line(const std::byte* from, int64_t from_step, std::byte* to, int64
   }
 }
 
-using LineConverter = void (*)(const std::byte*, int64_t, std::byte*, int64_t, int64_t);
-
-LineConverter line_converter(DType from, DType to) {
-  return with_type(from, [to]<class From>(From) {
-    return with_type(to, []<class To>(To) -> LineConverter { return convert_line<To, From>; });
-  });
-}
-
 void convert_one(DType from_type, const void* from, DType to_type, void* to) {
   line_converter(from_type, to_type)(static_cast<const std::byte*>(from), 0, static_cast<std::byte*>(to), 0, 1);
 }
@@ -98,6 +91,12 @@ size_t byte_count(DType dtype, const Ints& shape) {
 }
 
 }  // namespace
+
+LineConverter line_converter(DType from, DType to) {
+  return with_type(from, [to]<class From>(From) {
+    return with_type(to, []<class To>(To) -> LineConverter { return convert_line<To, From>; });
+  });
+}
 
 std::string Type::text() const { return strf("{}{}", name_of(dtype), describe(shape)); }
 

@@ -1,0 +1,60 @@
+// The matrix product behind MatMul, convolution and attention. The right side is packed in panels of a few vectors.
+// The left side is read where it lies, through a table of row pointers, which is all that a convolution needs.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "backend/cpu/passes.h"
+
+namespace kiln::cpu {
+
+/// A packed right side: [panel][tap][depth][width]. The last panel has only as many vectors as it needs.
+struct Panels {
+  int64_t lanes = 0, width = 0;
+  int64_t taps = 1, depth = 0, columns = 0;
+
+  int64_t count() const { return divide_up(columns, width); }
+  int64_t columns_of(int64_t panel) const { return std::min(width, columns - panel * width); }
+  int64_t width_of(int64_t panel) const { return round_up(columns_of(panel), lanes); }
+  int64_t start_of(int64_t panel) const { return panel * width * taps * depth; }
+  int64_t floats() const { return round_up(columns, lanes) * taps * depth; }
+};
+
+/// Right sides as they lie: element [k][column] of a tap is at `first.at(k, column)`, moved by the two offsets.
+struct RightSides {
+  Patch first;
+  Ints matrix_offsets, tap_offsets;
+};
+
+/// `to` is the panel's own place.
+void pack_panel(const Simd& simd, const Panels& panels, int64_t panel, Patch matrix,
+                std::span<const int64_t> tap_offsets, float* to, Workspace& workspace);
+/// Packs the matrices one after the other.
+void add_packing(const RightSides& from, const Panels& panels, float* to, Passes& passes);
+
+/// The numbers of vectors in a panel that are worth trying for so many columns, the widest first.
+Ints panel_vectors(const Simd& simd, int64_t columns);
+/// Estimated cycles on one core, with everything in the cache.
+double product_cycles(const Simd& simd, const Panels& panels, int64_t rows);
+
+/// Multiplies rows by one panel in register tiles, and meanwhile prefetches `next_floats` from `product.next_panel`.
+void sweep(const Simd& simd, PanelProduct& product, int64_t rows, int64_t next_floats = 0);
+
+struct Product {
+  /// Sets `table[tap * rows + i]` for row `first + i` of a matrix.
+  using Locate = std::function<void(int64_t matrix, int64_t first, int64_t rows, const float** table)>;
+
+  Panels panels;
+  const float* right = nullptr;
+  int64_t matrices = 1, rows = 0;
+  /// Whether the results of the matrices lie beside each other in the output, rather than below.
+  bool side_by_side = false;
+  Locate locate;
+  const float* zeros = nullptr;  ///< What `locate` gives for padding.
+  int64_t row_step = 0;          ///< The usual distance between rows of the left side.
+};
+
+void add_product(const Product& product, const FusedEpilogue& epilogue, Passes& passes);
+
+}  // namespace kiln::cpu

@@ -1,0 +1,141 @@
+// The inner loops, as a table of functions for each instruction set. Strides count floats, and nothing need be aligned.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "graph/expr.h"
+
+namespace kiln::cpu {
+
+/// Rows of adjacent floats.
+struct Rows {
+  const float* data = nullptr;
+  int64_t stride = 0;
+};
+
+/// The start of an epilogue, which a kernel applies while its results are in registers.
+struct Finish {
+  enum class Activation : uint8_t { none, at_least, clamp, leak };
+
+  const float* bias = nullptr;  ///< One for each column.
+  Rows addend;
+  bool adds_first = false;  ///< Whether the addend comes before the activation.
+  Activation activation = Activation::none;
+  float low = 0, high = 0, slope = 0;
+};
+
+/// out = finish(start + left · panel), for a panel of packed weights that is a few vectors wide.
+struct PanelProduct {
+  /// `left[tap * table_stride + row] + shift` points at `depth` floats. A tap is skipped if it is `zeros` for all rows.
+  const float* const* left = nullptr;
+  int64_t table_stride = 0, taps = 1, depth = 0, shift = 0;
+  const float* zeros = nullptr;
+  const float* panel = nullptr;  ///< [taps][depth][whole vectors]
+  int64_t columns = 0;
+  Rows start;  ///< Null for 0. A bias goes here, and not in `finish`.
+  float* out = nullptr;
+  int64_t out_stride = 0;
+  Finish finish;
+
+  // What to bring into the cache meanwhile.
+  const float* next_panel = nullptr;
+  int64_t next_panel_step = 0;  ///< Bytes to advance for each `Simd::unroll` steps in depth.
+  int64_t next_left = 0;        ///< From a row to the one that the next tile reads.
+  bool cold_out = false;        ///< Whether `out` and the addend are likely to be far from the core.
+};
+
+/// A line of output pixels, each a combination of input pixels with the same channel.
+struct WindowLine {
+  /// [lines][table_stride] pixels. Output x reads `width` of each line from `x * stride` on. The table must reach as
+  /// far as if `pixels` were a multiple of `Simd::window_block`.
+  const float* const* table = nullptr;
+  int64_t table_stride = 0, lines = 0;
+  int64_t pixels = 0, channels = 0;
+  const float* weights = nullptr;  ///< [vector of channels][lines][width][lanes]
+  float* out = nullptr;
+  int64_t out_stride = 0;
+  Finish finish;
+};
+
+/// One tile of Winograd's F(m x m, 3 x 3), on its way back from the (m + 2)² points.
+struct WinogradTile {
+  const float* points = nullptr;
+  int64_t point_stride = 0, channels = 0;
+  int64_t height = 0, width = 0;  ///< As far as the tile lies in the image.
+  float* out = nullptr;
+  int64_t out_line = 0, out_stride = 0;
+  int64_t addend_line = 0;
+  Finish finish;
+};
+
+enum class Fold : uint8_t { sum, max, min };
+
+struct Simd {
+  static constexpr int most_vectors = 4, most_rows = 12, unroll = 4, window_block = 8;
+
+  using Map = void (*)(const Rows* in, float* out, int64_t out_stride, int64_t rows, int64_t columns);
+  /// Works on `tiles` register tiles from `first_row` on.
+  using Multiply = void (*)(PanelProduct& product, int64_t first_row, int64_t tiles);
+  using Slide = void (*)(const WindowLine& line);
+
+  struct Depthwise {
+    int64_t width = 0, stride = 0;
+    Slide run = nullptr;
+  };
+  struct Winograd {
+    int64_t size = 0;  ///< m
+    /// From 9 taps, each `from_stride` apart, to the points. `count` is a whole number of vectors.
+    void (*filter)(const float* from, int64_t from_stride, float* points, int64_t point_stride, int64_t count);
+    /// `pixels` is [m + 2][table_stride]. Each point gets whole vectors.
+    void (*input)(const float* const* pixels, int64_t table_stride, int64_t channels, float* points,
+                  int64_t point_stride);
+    void (*output)(const WinogradTile& tile);
+  };
+
+  const char* name = nullptr;
+  int64_t lanes = 0;
+
+  /// By Fn; null where there is no vector form. Booleans are 0 and 1.
+  std::array<Map, static_cast<size_t>(Fn::select) + 1> map{};
+  /// With any strides, from any address.
+  void (*copy)(const float* from, int64_t from_row, int64_t from_column, float* to, int64_t to_row, int64_t to_column,
+               int64_t rows, int64_t columns) = nullptr;
+  /// Gives one result for each row, or for each column.
+  void (*fold_each_row)(Fold fold, Rows in, int64_t rows, int64_t columns, float* out) = nullptr;
+  void (*fold_each_column)(Fold fold, Rows in, int64_t rows, int64_t columns, float* out) = nullptr;
+  /// out = Σ weights[i] * lines[i]
+  void (*blend)(const float* const* lines, const float* weights, int64_t count, float* out, int64_t columns) = nullptr;
+  /// out = exp(scale * in + bias - its greatest); returns the sum. The bias may be null, and `out` may be `in`.
+  float (*exponentiate)(const float* in, float scale, const float* bias, float* out, int64_t count) = nullptr;
+  void (*normalize)(const float* in, bool centred, float epsilon, float* out, int64_t count) = nullptr;
+
+  /// By the number of vectors in the panel, then of rows in the tile.
+  std::array<std::array<Multiply, most_rows + 1>, most_vectors + 1> multiply{};
+  std::array<int64_t, most_vectors + 1> tile_rows{};  ///< The most for each width; 0 if the registers are too few.
+  /// Keeps the multipliers busy, and returns the number of operations.
+  double (*saturate)(int64_t rounds) = nullptr;
+
+  /// The first has a width and a stride of 1, as the two below have.
+  std::array<Depthwise, 7> depthwise{};
+  Slide window_max = nullptr, window_sum = nullptr;
+
+  std::array<Winograd, 3> winograd{};
+};
+
+// Call only what the processor can run.
+namespace avx512 {
+Simd make_simd();
+}
+namespace avx2 {
+Simd make_simd();
+}
+namespace sse4 {
+Simd make_simd();
+}
+namespace neon {
+Simd make_simd();
+}
+
+}  // namespace kiln::cpu

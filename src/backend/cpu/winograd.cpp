@@ -1,0 +1,295 @@
+// 3 x 3 convolution by Winograd's method: input tiles go to (m + 2)² points, each point is a matrix product over the
+// channels, and the sums come back as m x m outputs. A dilated convolution is a plain one on each interleaved grid.
+#include <algorithm>
+
+#include "backend/cpu/gemm.h"
+#include "backend/cpu/kernels.h"
+#include "backend/cpu/taps.h"
+
+namespace kiln::cpu {
+namespace {
+
+using Use = Workspace::Use;
+
+struct Variant {
+  Simd::Winograd transforms;
+  Panels panels;       ///< With a tap for each point.
+  int64_t most_tiles;  ///< In a block, which shares one pass over the weights.
+};
+
+/// The first output of each tile along an axis, grid by grid.
+Ints tile_starts(int64_t outputs, int64_t size, int64_t dilation) {
+  Ints starts;
+  for (int64_t grid = 0; grid < std::min(dilation, outputs); ++grid) {
+    for (int64_t at = grid; at < outputs; at += size * dilation) starts.push_back(at);
+  }
+  return starts;
+}
+
+/// A task takes a block of tiles through a group of panels. If the blocks are enough to occupy the threads, it
+/// transforms its own input and takes all panels; otherwise an earlier pass has done that for everyone.
+class TiledConvolution {
+ public:
+  TiledConvolution(const Problem& problem, const Variant& variant, const float* weights, Passes& passes)
+      : simd_(&passes.simd()),
+        transforms_(variant.transforms),
+        panels_(variant.panels),
+        weights_(weights),
+        x_(floats_along(problem.operands[0], 1, passes)),
+        shape_(problem.destination.out.shape),
+        dilation_(std::get<Conv>(problem.op).window.dilation),
+        before_(evaluate(std::get<Conv>(problem.op).window.before, problem.sizes)),
+        ys_(tile_starts(shape_[2], transforms_.size, dilation_[0])),
+        xs_(tile_starts(shape_[3], transforms_.size, dilation_[1])),
+        tiles_(shape_[0] * std::ssize(ys_) * std::ssize(xs_)),
+        blocks_(divide_up(tiles_, variant.most_tiles)),
+        zeros_(panels_.depth),
+        epilogue_(*simd_, problem.destination, {0, 2, 3}, 1) {
+    const int64_t threads = passes.threads();
+    const int64_t balanced = round_up(blocks_, threads);
+    const bool shares = blocks_ < 4 * threads && threads > 1 && panels_.count() > 1;
+    if (!shares && balanced <= tiles_) blocks_ = balanced;
+    if (shares) blocks_ = std::max(blocks_, std::min(divide_up(threads, panels_.count()), tiles_));
+    block_tiles_ = divide_up(tiles_, blocks_);
+    pitch_ = round_up(panels_.depth, simd_->lanes) + (panels_.depth % 256 == 0 ? 16 : 0);
+    point_stride_ = (divide_up(block_tiles_ * pitch_, 16) | 1) * 16;
+    slice_ = even_piece(panels_.depth, passes.cache_bytes() / 8 / (panels_.width * 4), 16);
+    resident_ = panels_.floats() * 4 <= passes.cache_bytes() / 4;
+    if (shares) shared_ = passes.scratch_floats(blocks_ * panels_.taps * point_stride_);
+    shares_ = shares;
+  }
+
+  void add_to(Passes& passes) const {
+    const auto self = std::make_shared<const TiledConvolution>(*this);
+    if (!shares_) {
+      passes.add(blocks_, [self](int64_t block, Workspace& workspace) { self->run_block(block, workspace); });
+      return;
+    }
+    passes.add_ranges(tiles_, panels_.taps * panels_.depth,
+                      [self](int64_t first, int64_t end, Workspace&) { self->share_input(first, end); });
+    passes.add(blocks_ * panels_.count(), [self](int64_t task, Workspace& workspace) {
+      const int64_t block = task / self->panels_.count();
+      self->run_panel(block, self->shared_points(block), task % self->panels_.count(), workspace);
+    });
+  }
+
+ private:
+  struct Tile {
+    int64_t image, y, x;
+  };
+
+  Tile tile_at(int64_t tile) const {
+    const int64_t line = tile / std::ssize(xs_);
+    return {line / std::ssize(ys_), ys_[line % std::ssize(ys_)], xs_[tile % std::ssize(xs_)]};
+  }
+  int64_t first_tile(int64_t block) const { return tiles_ * block / blocks_; }
+  float* shared_points(int64_t block) const { return shared_ + block * panels_.taps * point_stride_; }
+
+  void run_block(int64_t block, Workspace& workspace) const {
+    auto* points = workspace.get<float>(Use::left, panels_.taps * point_stride_);
+    transform_input(first_tile(block), first_tile(block + 1), points);
+    for (int64_t panel = 0; panel < panels_.count(); ++panel) run_panel(block, points, panel, workspace);
+  }
+
+  void share_input(int64_t first, int64_t end) const {
+    for (int64_t block = 0; block < blocks_; ++block) {
+      const int64_t from = std::max(first, first_tile(block));
+      const int64_t to = std::min(end, first_tile(block + 1));
+      if (from < to) transform_input(from, to, shared_points(block) + (from - first_tile(block)) * pitch_);
+    }
+  }
+
+  void transform_input(int64_t first, int64_t end, float* points) const {
+    const int64_t side = transforms_.size + 2;
+    std::array<const float*, 64> pixels;
+    for (int64_t number = first; number < end; ++number, points += pitch_) {
+      const Tile tile = tile_at(number);
+      for (int64_t i = 0; i < side; ++i) {
+        const int64_t y = tile.y + i * dilation_[0] - before_[0];
+        const int64_t width = y >= 0 && y < x_.shape[2] ? x_.shape[3] : 0;
+        const int64_t line = tile.image * x_.strides[0] + y * x_.strides[2];
+        for (int64_t j = 0, x = tile.x - before_[1]; j < side; ++j, x += dilation_[1]) {
+          const bool inside = x >= 0 && x < width;
+          pixels[i * side + j] = inside ? static_cast<const float*>(x_.data) + line + x * x_.strides[3] : zeros_.data();
+        }
+      }
+      transforms_.input(pixels.data(), side, panels_.depth, points, point_stride_);
+    }
+  }
+
+  void run_panel(int64_t block, const float* points, int64_t panel, Workspace& workspace) const {
+    const int64_t rows = first_tile(block + 1) - first_tile(block);
+    const int64_t width = panels_.width_of(panel);
+    const int64_t sum_stride = (divide_up(rows * width, 16) | 1) * 16;
+    auto* sums = workspace.get<float>(Use::sums, panels_.taps * sum_stride);
+    auto* table = workspace.get<const float*>(Use::table, rows);
+    for (int64_t row = 0; row < rows; ++row) table[row] = points + row * pitch_;
+
+    PanelProduct product{.left = table, .columns = width, .out_stride = width};
+    product.next_left = simd_->tile_rows[width / simd_->lanes] * pitch_;
+    product.panel = weights_ + panels_.start_of(panel);
+    for (int64_t point = 0; point < panels_.taps; ++point) {
+      product.out = sums + point * sum_stride;
+      for (int64_t channel = 0; channel < panels_.depth; channel += slice_) {
+        product.depth = std::min(slice_, panels_.depth - channel);
+        product.shift = point * point_stride_ + channel;
+        product.start = {channel == 0 ? nullptr : product.out, width};
+        product.cold_out = !resident_ && channel == 0;
+        const float* next = product.panel + product.depth * width;
+        product.next_panel = next == weights_ + panels_.floats() ? weights_ : next;
+        sweep(*simd_, product, rows, resident_ ? 0 : product.depth * width);
+        product.panel = next;
+      }
+    }
+    transform_output(first_tile(block), rows, panel, {sums, width}, sum_stride, workspace);
+  }
+
+  /// Tiles that continue each other's lines go through the rest of the epilogue together.
+  void transform_output(int64_t first, int64_t count, int64_t panel, Rows sums, int64_t sum_stride,
+                        Workspace& workspace) const {
+    const int64_t size = transforms_.size;
+    const int64_t column = panel * panels_.width;
+    const int64_t most = std::max<int64_t>(4096 / (size * size * sums.stride), 1);
+    auto* spare = workspace.get<float>(Use::results, most * size * size * sums.stride);
+    const int64_t line_step = dilation_[0] * shape_[3];
+    for (int64_t done = 0, run = 0; done < count; done += run) {
+      const Tile tile = tile_at(first + done);
+      const int64_t remaining = divide_up(shape_[3] - tile.x, dilation_[1]);
+      run = std::min({most, count - done, divide_up(remaining, size)});
+      const int64_t pixels = std::min(remaining, run * size);
+      const int64_t pixel = (tile.image * shape_[2] + tile.y) * shape_[3] + tile.x;
+      Patch target = epilogue_.target(pixel, column, {spare, DType::f32, sums.stride});
+      const int64_t line = target.row_stride * (epilogue_.in_place() ? line_step : most * size);
+      if (epilogue_.in_place()) target.row_stride *= dilation_[1];
+
+      WinogradTile out{.points = sums.data + done * sums.stride,
+                       .point_stride = sum_stride,
+                       .channels = panels_.columns_of(panel),
+                       .height = std::min(size, divide_up(shape_[2] - tile.y, dilation_[0])),
+                       .out = static_cast<float*>(target.data),
+                       .out_line = line,
+                       .out_stride = target.row_stride,
+                       .finish = epilogue_.finish_at(pixel, column)};
+      Rows& addend = out.finish.addend;
+      out.addend_line = addend.stride * line_step;
+      addend.stride *= dilation_[1];
+      for (int64_t x = 0; x < pixels; x += size) {
+        out.width = std::min(size, pixels - x);
+        transforms_.output(out);
+        out.points += sums.stride;
+        out.out += size * out.out_stride;
+        if (addend.data != nullptr) addend.data += size * addend.stride;
+      }
+      for (int64_t y = 0; y < out.height; ++y) {
+        epilogue_.complete(target.moved(y * line), pixel + y * line_step, pixels, column, out.channels, workspace,
+                           dilation_[1]);
+      }
+    }
+  }
+
+  const Simd* simd_;
+  Simd::Winograd transforms_;
+  Panels panels_;
+  const float* weights_;
+  Strided x_;
+  Ints shape_, dilation_, before_, ys_, xs_;
+  int64_t tiles_, blocks_;
+  std::vector<float> zeros_;
+  FusedEpilogue epilogue_;
+  int64_t block_tiles_ = 0, pitch_ = 0, point_stride_ = 0, slice_ = 0;
+  bool resident_ = false, shares_ = false;
+  float* shared_ = nullptr;  ///< [block][point][tile][channel]
+};
+
+void pack_filters(const Variant& variant, const Strided& from, float* to, Passes& passes) {
+  const Simd* simd = &passes.simd();
+  Ints offsets;
+  for (const Ints& tap : tap_positions({3, 3})) offsets.push_back(tap_offset(from, tap));
+  passes.add(variant.panels.count(), [=](int64_t panel, Workspace& workspace) {
+    const Panels& panels = variant.panels;
+    const int64_t width = panels.width_of(panel);
+    const Patch filters{from.data, from.dtype, from.strides[1], from.strides[0]};
+    Panels piece = panels;
+    piece.taps = 9;
+    for (int64_t channel = 0; channel < panels.depth; channel += piece.depth) {
+      piece.depth = std::min<int64_t>(16, panels.depth - channel);
+      const int64_t floats = piece.depth * width;
+      auto* taps = workspace.get<float>(Use::left, 9 * floats);
+      std::fill_n(taps, 9 * floats, 0.F);
+      pack_panel(*simd, piece, panel, filters.at(channel, 0), offsets, taps, workspace);
+      variant.transforms.filter(taps, floats, to + panels.start_of(panel) + channel * width, panels.depth * width,
+                                floats);
+    }
+  });
+}
+
+double estimate_cycles(const Group& group, const Variant& variant, const Machine& machine, const Bindings& sizes) {
+  const Ints shape = evaluate(group.output.shape, sizes);
+  const Ints& dilation = std::get<Conv>(group.op).window.dilation;
+  const Panels& panels = variant.panels;
+  const int64_t size = variant.transforms.size;
+  const int64_t tiles = shape[0] * std::ssize(tile_starts(shape[2], size, dilation[0])) *
+                        std::ssize(tile_starts(shape[3], size, dilation[1]));
+  if (tiles == 0) return 0;
+  const int64_t blocks = divide_up(tiles, variant.most_tiles);
+  const int64_t rows = divide_up(tiles, blocks);
+  Panels point = panels;
+  point.taps = 1;
+  const double products = static_cast<double>(blocks * panels.taps) * product_cycles(machine.simd, point, rows);
+
+  // What does not stay in the cache arrives at a few bytes a cycle.
+  const auto bytes = [](int64_t floats) { return 4 * static_cast<double>(floats); };
+  const double weights = bytes(panels.floats());
+  const double inputs = bytes(panels.taps * rows * panels.depth);
+  const double sums = bytes(panels.taps * rows * panels.width);
+  const auto cache = static_cast<double>(machine.cache_bytes);
+  const double spilled = std::clamp((inputs + sums + std::min(weights, cache / 2)) / cache - 0.75, 0.0, 1.0);
+  const double streamed = weights / 3.5 + static_cast<double>(blocks - 1) * (weights > cache / 2 ? weights / 5 : 0) +
+                          spilled * inputs * static_cast<double>(blocks * panels.count()) / 5;
+  const auto vectors = static_cast<double>(
+      tiles * panels.taps * (divide_up(panels.depth, panels.lanes) + divide_up(panels.columns, panels.lanes)));
+  const double transforms = vectors * (4 + spilled * static_cast<double>(panels.lanes) / 2);
+  return std::max(products, streamed) + std::min(products, streamed) / 4 + transforms;
+}
+
+}  // namespace
+
+void offer_winograd(const Group& group, Machine& machine, Offers& offers) {
+  const auto* op = std::get_if<Conv>(&group.op);
+  if (op == nullptr || op->groups != 1 || op->window.size != Ints{3, 3} || op->window.stride != Ints{1, 1}) return;
+  const View& weights = group.operands[1];
+  const Ints shape = evaluate(weights.shape);
+  if (group.result_dtype() != DType::f32 || !weights.constant || shape[0] < 8 || shape[1] < 8) return;
+
+  const Simd& simd = machine.simd;
+  for (const Simd::Winograd& transforms : simd.winograd) {
+    const int64_t side = transforms.size + 2;
+    Ints widths = panel_vectors(simd, shape[0]);
+    widths.resize(std::min<size_t>(widths.size(), 2));
+    for (const int64_t vectors : widths) {
+      const Panels panels{simd.lanes, vectors * simd.lanes, side * side, shape[1], shape[0]};
+      for (const int64_t most_tiles : {24, 48, 120}) {
+        const Variant variant{transforms, panels, most_tiles};
+        const std::string format = strf("winograd{}_{}x{}", transforms.size, simd.tile_rows[vectors], panels.width);
+        const auto load = [=, &machine, &weights](Weights& store) -> Planner {
+          const auto pack = [&](const Strided& from, float* to, Passes& passes) {
+            pack_filters(variant, from, to, passes);
+          };
+          const float* packed = pack_constant(machine, store, weights, format, panels.floats(), pack);
+          return [=](const Problem& problem, Passes& passes) {
+            TiledConvolution(problem, variant, packed, passes).add_to(passes);
+          };
+        };
+        offers.push_back(
+            {.name = strf("{}_by{}", format, most_tiles),
+             .cycles = [=, &group,
+                        &machine](const Bindings& sizes) { return estimate_cycles(group, variant, machine, sizes); },
+             .load = load,
+             .packs_operand_1 = true,
+             .error_growth = static_cast<double>(int64_t{1} << transforms.size)});
+      }
+    }
+  }
+}
+
+}  // namespace kiln::cpu
