@@ -153,7 +153,11 @@ Value cubic_weight(Value distance, double a) {
 
 Value pad(Value x, int64_t axis, const Dim& before, const Dim& after, Border border, Value filler) {
   Graph& graph = x.graph();
-  const auto cropped = [&](const Dim& amount) { return known_at_most(graph, amount, 0) ? -amount : 0; };
+  // Cropping comes first, unless it reaches through the input into the other side's padding.
+  const bool reaches_through = known_at_most(graph, x.dim(axis) + min(before, after), -1);
+  const auto cropped = [&](const Dim& amount) {
+    return !reaches_through && known_at_most(graph, amount, 0) ? -amount : 0;
+  };
   x = slice(x, axis, cropped(before), x.dim(axis) - cropped(before) - cropped(after));
   const Dim lead = before + cropped(before);
   const Dim trail = after + cropped(after);

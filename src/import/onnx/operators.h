@@ -3,7 +3,6 @@
 
 #include <span>
 #include <string_view>
-#include <vector>
 
 #include "import/onnx/call.h"
 
@@ -40,7 +39,6 @@ Family attention_operators();
 Family quantize_operators();
 Family signal_operators();
 
-std::vector<Family> all_families();
 /// Null if there is none.
 const Operator* find_operator(std::string_view name);
 
