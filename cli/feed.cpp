@@ -26,7 +26,7 @@ Ints shape_of_raw(const Type& type, size_t bytes) {
   const size_t unit = element_count(shape) * size_of(type.dtype);
   const auto open = [](const Dim& dim) { return !dim.is_constant(); };
   const auto open_axes = std::ranges::count_if(type.shape, open);
-  if (open_axes > 1) fail("raw bytes cannot tell the shape of {}; give an .npy file", type.text());
+  if (open_axes > 1) fail("raw bytes cannot tell the shape of {}; give --shape, or an .npy file", type.text());
   if (open_axes == 0 ? bytes != unit : unit == 0 || bytes % unit != 0) {
     fail("{} takes {}{} bytes, but the file has {}; give raw bytes of that type, an .npy file or an image", type.text(),
          open_axes == 0 ? "" : "a multiple of ", unit, bytes);
@@ -79,6 +79,22 @@ std::pair<size_t, std::string> input_and_path(const std::string& text, const std
   return {0, text};
 }
 
+/// Floats are normally distributed. All else is 0 or 1, which suits both indices and masks.
+Tensor random_tensor(DType dtype, const Ints& shape) {
+  Tensor tensor(DType::f32, shape);
+  std::minstd_rand source(1);
+  std::normal_distribution<float> normal;
+  for (float& value : tensor.mutable_values<float>()) {
+    value = normal(source);
+    if (!is_floating(dtype)) value = value > 0 ? 1 : 0;
+  }
+  return tensor.converted(dtype);
+}
+
+Type type_of(const GivenInput& given, const Port& port) {
+  return {port.type.dtype, given.fixed_shape ? to_shape(*given.fixed_shape) : port.type.shape};
+}
+
 std::string place_of(const GivenInput& given, const Port& port) {
   return strf("{}: input \"{}\"", given.file, port.name);
 }
@@ -88,16 +104,21 @@ std::string place_of(const GivenInput& given, const Port& port) {
 Ints GivenInput::shape(const Port& port, bool channels_last) const {
   return api::at_place(place_of(*this, port), [&] {
     if (array) return array->shape();
-    if (!pictures.empty()) return image::shape_for(pixels_of(pictures), port.type, channels_last);
-    return shape_of_raw(port.type, raw.size);
+    if (!pictures.empty()) return image::shape_for(pixels_of(pictures), type_of(*this, port), channels_last);
+    return raw ? shape_of_raw(type_of(*this, port), raw->size) : fixed_shape.value();
   });
 }
 
 Tensor GivenInput::tensor(const Port& port, bool channels_last, const image::Preprocessing& preprocessing) const {
   const DType dtype = port.type.dtype;
   return api::at_place(place_of(*this, port), [&] {
-    if (!pictures.empty()) return image::preprocess(pixels_of(pictures), preprocessing, port.type, channels_last);
-    if (!array) return Tensor(dtype, shape_of_raw(port.type, raw.size), raw);
+    if (!pictures.empty())
+      return image::preprocess(pixels_of(pictures), preprocessing, type_of(*this, port), channels_last);
+    if (raw) return Tensor(dtype, shape_of_raw(type_of(*this, port), raw->size), *raw);
+    if (!array) return random_tensor(dtype, fixed_shape.value());
+    if (fixed_shape && *fixed_shape != array->shape()) {
+      fail("--shape says [{}], but the array is {}; leave --shape out", join(*fixed_shape, ", "), array->type().text());
+    }
     if (dtype == DType::bf16 && array->dtype() == DType::f32) return array->converted(dtype);  // NumPy has no BF16.
     if (array->dtype() != dtype) {
       fail("the network takes the type {}, but the array is {}; convert it with astype", port.type.text(),
@@ -129,17 +150,6 @@ Feed read_feed(const Options& options, const std::vector<Port>& inputs) {
     }
   }
   return feed;
-}
-
-Tensor random_tensor(DType dtype, const Ints& shape) {
-  Tensor tensor(DType::f32, shape);
-  std::minstd_rand source(1);
-  std::normal_distribution<float> normal;
-  for (float& value : tensor.mutable_values<float>()) {
-    value = normal(source);
-    if (!is_floating(dtype)) value = value > 0 ? 1 : 0;
-  }
-  return tensor.converted(dtype);
 }
 
 }  // namespace kiln::cli

@@ -11,12 +11,13 @@
 
 namespace kiln::cli {
 
-/// An array, a batch of images, or else raw bytes.
+/// An array, a batch of images, raw bytes, or else random values of `fixed_shape`.
 struct GivenInput {
   std::string file;
   std::optional<Tensor> array;
   std::vector<Picture> pictures;
-  Blob raw;
+  std::optional<Blob> raw;
+  std::optional<Ints> fixed_shape;  ///< Stands in for the shape of the port.
 
   /// The shape that it has, or takes on for the port.
   Ints shape(const Port& port, bool channels_last) const;
@@ -28,8 +29,5 @@ using Feed = std::map<size_t, GivenInput>;
 
 /// Reads the files of `--inputs` and `--input`.
 Feed read_feed(const Options& options, const std::vector<Port>& inputs);
-
-/// Floats are normally distributed. All else is 0 or 1, which suits both indices and masks.
-Tensor random_tensor(DType dtype, const Ints& shape);
 
 }  // namespace kiln::cli

@@ -4,9 +4,9 @@
 #include "console.h"
 #include "json.h"
 #include "names.h"
-#include "optimize/lower.h"
 #include "optimize/simplify.h"
 #include "prepare.h"
+#include "runtime/scheduling.h"
 
 namespace kiln::cli {
 namespace {
@@ -83,15 +83,10 @@ void report_options(Report& report, const PlanData& plan) {
   report.add("options", Json::object(members), "options:", rows);
 }
 
-Schedule schedule_of(const PlanData& plan, bool on_cpu) {
-  const PlanOptions& options = plan.options;
-  return lower(*plan.graph, {on_cpu ? Precision::fp32 : options.precision, options.half_io, options.channels_last_io});
-}
-
 void report_tunings(Report& report, const PlanData& plan) {
   std::vector<Json> tunings;
   for (const Tuning& tuning : plan.tunings) {
-    Schedule schedule = schedule_of(plan, tuning.kind == "cpu");
+    Schedule schedule = runtime::schedule_for(*plan.graph, plan.options, tuning.kind);
     const bool current = schedule.groups.size() == tuning.picks.size();
     if (!current) schedule.groups.clear();
     std::vector<Row> rows{{"op", "output", "kernels", "nodes"}};
@@ -127,7 +122,7 @@ void inspect_command(const Options& options, const Log& log) {
   if (looks_like_plan(source.bytes.view())) {
     refuse_build_flags(options);
     const PlanData plan = read_plan(source.bytes, source.name);
-    const Schedule schedule = schedule_of(plan, false);
+    const Schedule schedule = runtime::schedule_for(*plan.graph, plan.options, "cpu");
     report.add("kind", "plan", strf("{}: a plan of {}", source.name, describe_bytes(source.bytes.size)));
     report_ports(report, "inputs", schedule.inputs);
     report_ports(report, "outputs", schedule.outputs);

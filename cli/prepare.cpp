@@ -24,14 +24,14 @@ std::vector<Port> passed_inputs(const Graph& graph, const PlanOptions& options) 
   return inputs;
 }
 
-/// What the given inputs say of the open dimensions. A shape that does not fit is left for the context to explain.
+/// What the given inputs say of the open dimensions. What does not fit is left for the context to explain.
 Bindings given_sizes(const Feed& feed, const std::vector<Port>& inputs, const PlanOptions& options) {
   Bindings sizes;
-  for (const auto& [index, given] : feed) {
-    const Shape& wanted = inputs[index].type.shape;
-    const Ints shape = given.shape(inputs[index], options.channels_last_io);
-    for (size_t axis = 0; shape.size() == wanted.size() && axis < shape.size(); ++axis) {
-      const auto name = wanted[axis].symbol_name();
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const Port& port = inputs[index];
+    const Ints shape = feed.contains(index) ? feed.at(index).shape(port, options.channels_last_io) : Ints();
+    for (size_t axis = 0; shape.size() == port.type.shape.size() && axis < shape.size(); ++axis) {
+      const auto name = port.type.shape[axis].symbol_name();
       if (name && shape[axis] > 0) sizes.emplace(*name, shape[axis]);
     }
   }
@@ -51,14 +51,21 @@ Feed checked_feed(const Options& options, const std::vector<Port>& inputs, Missi
 struct PlanAndFeed {
   PlanData plan;
   Feed feed;
+  DeviceRequest device;
 };
 
 PlanAndFeed open_plan_file(const ModelSource& source, const Options& options, MissingInputs missing) {
   refuse_build_flags(options);
   PlanData plan = read_plan(source.bytes, source.name);
   for (const auto& [key, value] : options.request.preprocessing) plan.metadata[key] = value;
-  Feed feed = checked_feed(options, passed_inputs(*plan.graph, plan.options), missing);
-  return {std::move(plan), std::move(feed)};
+  const std::vector<Port> inputs = passed_inputs(*plan.graph, plan.options);
+  Feed feed = checked_feed(options, inputs, missing);
+  for (const auto& fixed : options.request.import.shapes) {
+    const size_t index = api::at_place(source.name, [&] { return api::port_named(inputs, fixed.first, "input"); });
+    feed.try_emplace(index, GivenInput{.file = source.name}).first->second.fixed_shape =
+        as_passed(fixed.second, plan.options);
+  }
+  return {std::move(plan), std::move(feed), options.request.settings.device};
 }
 
 PlanAndFeed build_for_feed(const ModelSource& source, const Options& options, MissingInputs missing, const Log& log) {
@@ -67,9 +74,28 @@ PlanAndFeed build_for_feed(const ModelSource& source, const Options& options, Mi
   const std::unique_ptr<Graph> graph = import_model(source, request.import, log);
   const std::vector<Port> inputs = passed_inputs(*graph, chosen);
   Feed feed = checked_feed(options, inputs, missing);
-  for (const auto& [name, size] : given_sizes(feed, inputs, chosen))
+  for (const auto& [name, size] : given_sizes(feed, inputs, chosen)) {
     chosen.dims.emplace(name, DimRange{size, size, size});
-  return {api::build_network(*graph, source.name, request, log), std::move(feed)};
+  }
+  PlanData plan = api::build_network(*graph, source.name, request, log);
+  DeviceRequest device = request.settings.device;
+  if (device.device == "auto") device.device = plan.tunings.at(0).kind;  // The build has chosen, and said so.
+  return {std::move(plan), std::move(feed), device};
+}
+
+void set_inputs(runtime::Context& context, const PlanAndFeed& opened, const std::string& name) {
+  const PlanOptions& options = opened.plan.options;
+  const auto preprocessing = image::Preprocessing::from(opened.plan.metadata);
+  const std::vector<Port>& inputs = context.engine().inputs();
+  Bindings sizes = given_sizes(opened.feed, inputs, options);
+  for (const auto& [dim, range] : context.engine().dims()) sizes.emplace(dim, range.usual);
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const Port& port = inputs[index];
+    const GivenInput usual{.file = name, .fixed_shape = evaluate(port.type.shape, sizes)};
+    const GivenInput& given = opened.feed.contains(index) ? opened.feed.at(index) : usual;
+    const Tensor value = given.tensor(port, options.channels_last_io, preprocessing);
+    api::at_place(given.file, [&] { api::set_tensor(context, index, value); });
+  }
 }
 
 }  // namespace
@@ -78,38 +104,11 @@ std::unique_ptr<runtime::Context> prepare_context(const Options& options, Missin
   const ModelSource source = ModelSource::from_file(options.file);
   const PlanAndFeed opened = looks_like_plan(source.bytes.view()) ? open_plan_file(source, options, missing)
                                                                   : build_for_feed(source, options, missing, log);
-  const PlanData& plan = opened.plan;
-  const auto preprocessing = image::Preprocessing::from(plan.metadata);
-  const BuildSettings& settings = options.request.settings;
   auto context = api::at_place(options.file, [&] {
-    return std::make_unique<runtime::Context>(load_engine(plan, settings.device, settings.timing_cache, log));
+    return std::make_unique<runtime::Context>(
+        load_engine(opened.plan, opened.device, options.request.settings.timing_cache, log));
   });
-
-  std::vector<Port> inputs = context->engine().inputs();
-  for (const auto& fixed : options.request.import.shapes) {
-    if (options.request.import.constants.contains(fixed.first)) continue;
-    const size_t index = api::at_place(options.file, [&] { return api::port_named(inputs, fixed.first, "input"); });
-    inputs[index].type.shape = to_shape(as_passed(fixed.second, plan.options));
-  }
-  Bindings sizes = given_sizes(opened.feed, context->engine().inputs(), plan.options);
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    const Shape& open = context->engine().inputs()[index].type.shape;
-    const Shape& fixed = inputs[index].type.shape;
-    for (size_t axis = 0; axis < open.size() && axis < fixed.size(); ++axis) {
-      const auto name = open[axis].symbol_name();
-      if (name && fixed[axis].is_constant()) sizes.emplace(*name, fixed[axis].value());
-    }
-  }
-  for (const auto& [name, range] : context->engine().dims()) sizes.emplace(name, range.usual);
-
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    const Port& port = inputs[index];
-    const auto given = opened.feed.find(index);
-    const bool random = given == opened.feed.end();
-    const Tensor value = random ? random_tensor(port.type.dtype, evaluate(port.type.shape, sizes))
-                                : given->second.tensor(port, plan.options.channels_last_io, preprocessing);
-    api::at_place(random ? options.file : given->second.file, [&] { api::set_tensor(*context, index, value); });
-  }
+  set_inputs(*context, opened, options.file);
   return context;
 }
 

@@ -63,9 +63,10 @@ void run_command(const Options& options, const Log& log) {
   NamedTensors outputs;
   api::at_place(options.file, [&] {
     context->enqueue();
-    for (const Port& port : context->engine().outputs()) {
+    for (size_t index = 0; index < context->engine().outputs().size(); ++index) {
+      const Port& port = context->engine().outputs()[index];
       const bool repeated = std::ranges::count(outputs, port.name, &NamedTensors::value_type::first) > 0;
-      if (!repeated) outputs.emplace_back(port.name, context->output(&port - context->engine().outputs().data()));
+      if (!repeated) outputs.emplace_back(port.name, context->output(index));
     }
   });
   if (!options.save_file.empty()) write_npz(options.save_file, outputs);

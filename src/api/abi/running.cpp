@@ -50,19 +50,13 @@ struct kiln_engine {
 };
 
 struct kiln_context {
-  explicit kiln_context(std::shared_ptr<const Loaded> from)
-      : loaded(std::move(from)), state(loaded->engine), fetched(loaded->engine->outputs().size()) {}
+  explicit kiln_context(std::shared_ptr<const Loaded> from) : loaded(std::move(from)), state(loaded->engine) {}
 
   size_t input(size_t index) const { return loaded->ports.checked(KILN_INPUT, index); }
   size_t output(size_t index) const { return loaded->ports.checked(KILN_OUTPUT, index); }
-  void start(std::optional<void*> stream) {
-    std::ranges::fill(fetched, std::nullopt);
-    state.enqueue(stream);
-  }
 
   std::shared_ptr<const Loaded> loaded;
   runtime::Context state;
-  std::vector<std::optional<Tensor>> fetched;  ///< The outputs of the last run that the caller has asked for.
   Ints last_shape;
 };
 
@@ -157,13 +151,13 @@ kiln_status kiln_context_bind_output(kiln_context* context, size_t output, void*
 
 kiln_status kiln_context_run(kiln_context* context) {
   return on_context(context, [](kiln_context& self) {
-    self.start(std::nullopt);
+    self.state.enqueue();
     self.state.wait();
   });
 }
 
 kiln_status kiln_context_enqueue(kiln_context* context, void* stream) {
-  return on_context(context, [&](kiln_context& self) { self.start(stream); });
+  return on_context(context, [&](kiln_context& self) { self.state.enqueue(stream); });
 }
 
 kiln_status kiln_context_wait(kiln_context* context) {
@@ -178,9 +172,8 @@ kiln_status kiln_context_output(kiln_context* context, size_t output, kiln_dtype
       fail("output \"{}\" is {}, but is read as {}; read it as {}", port.name, port.type.text(),
            name_of(given_dtype(dtype)), name_of(port.type.dtype));
     }
-    std::optional<Tensor>& tensor = self.fetched[output];
-    if (!tensor) tensor = self.state.output(output);
-    given(data, "data") = tensor->bytes().data.get();
-    given(bytes, "bytes") = tensor->bytes().size;
+    const Tensor tensor = self.state.output(output);  // The context holds its bytes.
+    given(data, "data") = tensor.bytes().data.get();
+    given(bytes, "bytes") = tensor.bytes().size;
   });
 }
