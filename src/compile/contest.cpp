@@ -16,6 +16,18 @@ constexpr double vendor_growth = 4;
 /// Launches are repeated until they take about this long, which hides the timer and the cost of starting.
 constexpr double sample_seconds = 300e-6;
 constexpr int most_repeats = 16;
+/// A host may grant more memory than it has, and end the process later.
+constexpr double most_trial_bytes = 8e9;
+
+/// A fault leaves a device failing for good; a lack of memory does not.
+bool is_alive(Queue& queue) {
+  try {
+    queue.wait();
+    return true;
+  } catch (const Failure&) {
+    return false;
+  }
+}
 
 bool is_vendor(const std::string& kernel) { return kernel.starts_with("cudnn") || kernel.starts_with("cublaslt"); }
 
@@ -92,9 +104,14 @@ void Contest::run(Queue& queue, const Log& log) {
   if (!specimen_) return;
   std::optional<Trial> trial;
   try {
+    if (specimen_->bytes() > most_trial_bytes) fail_machine("its tensors are too large");
     trial.emplace(*specimen_, *device_, queue);
   } catch (const Failure& failure) {
-    throw failure.within(strf("{}: tuning {}", describe(group_.origin), title()));
+    const std::string place = strf("{}: tuning {}", describe(group_.origin), title());
+    // Too little memory at the greatest size is no reason to deny the user the others.
+    if (failure.fault() != Fault::machine || !is_alive(queue)) throw failure.within(place);
+    log.warning(strf("{}: the kernel is chosen without a trial: {}", place, failure.what()));
+    return;
   }
   std::vector<Entrant> entrants = admit(*trial, log);
   if (!entrants.empty() && shortlist_.size() > 1) race(entrants, queue);

@@ -3,6 +3,7 @@
 // where it is steep.
 #include "compile/error_bound.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace kiln {
@@ -75,7 +76,8 @@ class Analysis {
     int total = none;
     for (const Fn move : {Fn::add, Fn::sub}) {
       std::array<int, 3> moved = args;
-      moved[operand] = expr_.apply(move, args[operand], expr_.cast(error, dtype));
+      // In every place at once, or the test for NaN, equal(x, x), would always be in doubt.
+      std::ranges::replace(moved, args[operand], expr_.apply(move, args[operand], expr_.cast(error, dtype)));
       total = add(total, magnitude(expr_.apply(Fn::sub, as_f32(evaluate(step, moved)), as_f32(values_.back()))));
     }
     return total;

@@ -60,6 +60,15 @@ Specimen::Specimen(const Group& original, Bindings sizes, double growth, const T
   if (bounding_) bounding_general_ = general_kernel(target, *bounding_, sizes_);
 }
 
+double Specimen::bytes() const {
+  double total =
+      static_cast<double>(counts_.back()) * static_cast<double>(2 * size_of(group_.output.dtype) + sizeof(float));
+  for (size_t i = 0; i < group_.input_count(); ++i) {
+    total += static_cast<double>(counts_[i]) * static_cast<double>(size_of(group_.input(i).dtype));
+  }
+  return total;
+}
+
 std::vector<KernelChoice> Specimen::judges() const {
   std::vector<KernelChoice> judges{{&group_, general_}};
   if (bounding_) judges.push_back({&*bounding_, bounding_general_});

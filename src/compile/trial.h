@@ -18,6 +18,8 @@ class Specimen {
   Specimen(const Group& original, Bindings sizes, double growth, const Target& target);
 
   const Group& group() const { return group_; }
+  /// Roughly what a Trial allocates.
+  double bytes() const;
   /// The kernels that a Trial judges by. Compile them along with the candidates.
   std::vector<KernelChoice> judges() const;
 

@@ -79,9 +79,7 @@ Engine::Engine(const PlanData& plan, const Tuning& tuning, std::shared_ptr<Devic
   Bindings usual;
   for (const auto& [name, range] : state.dims) usual[name] = range.usual;
 
-  Code code;
-  for (const auto& [key, bytes] : tuning.code) code[key] = Blob::copy_of(bytes.view());
-  target.adopt(code);
+  target.adopt(tuning.code);
 
   const std::unique_ptr<Queue> queue = state.device->make_queue();
   state.weights = std::make_unique<WeightStore>(state.schedule.buffers, *state.device, *queue);

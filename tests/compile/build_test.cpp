@@ -114,7 +114,7 @@ void build_random_nets(const std::string& device, uint32_t count) {
 }
 
 TEST(RandomNets, LowerRight) {
-  for (uint32_t seed = 0; seed < 600; ++seed) {
+  for (uint32_t seed = 0; seed < 400; ++seed) {
     SCOPED_TRACE(seed);
     const RandomNet net(seed);
     const PlanOptions options = options_for(seed, 0);

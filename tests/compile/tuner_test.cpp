@@ -124,6 +124,26 @@ TEST_F(Tuner, SteepEpiloguesRaiseNoFalseAlarm) {
   for (const auto& each : tuned(true).picks) EXPECT_EQ(each.at(0).kernel, "rounding");
 }
 
+TEST_F(Tuner, ATestForNanHidesNoError) {
+  const Value sum = conv(input({1, 8, 3, 3}), 8);
+  Expr expr;
+  const int x = expr.input(0, DType::f32);
+  const int is_number = expr.apply(Fn::equal, x, x);
+  expr.apply(Fn::select, is_number, x, expr.real(0, DType::f32));
+  output(map(expr, {sum}));
+  device->kernels = {taking("tap", 1e-6, Flaw::drops_tap)};
+  EXPECT_EQ(picks(), Names{"general"});
+}
+
+TEST_F(Tuner, ASizeThatDoesNotFitIsNotTimed) {
+  output(layer(Dim::symbol("batch")));
+  options.dims["batch"] = {1, 1, 1000};
+  device->memory_limit = 100000;
+  device->kernels = {taking("a", 2e-6), taking("b", 1e-6)};
+  EXPECT_EQ(picks(), (Names{"b", "a", "general"}));
+  EXPECT_TRUE(warned("without a trial"));
+}
+
 TEST_F(Tuner, AFaultEndsTheBuildAndBarsTheKernel) {
   output(layer());
   device->kernels = {taking("wild", 1e-6, Flaw::faults), taking("tame", 2e-6)};
