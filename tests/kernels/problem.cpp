@@ -182,7 +182,7 @@ std::vector<double> Problem::operator_errors(const Leeway& leeway) {
   // Shares of the sum of absolute terms, of the result, and of 1.
   double of_terms = 0;
   double of_result = leeway.rounds_midway ? f16_rounding : 0;
-  double fixed = of_result;  // A bias may have been added first.
+  double fixed = of_result;  // A bias is at most 1.
   const Op& op = group_.op;
   if (const auto* reduce = std::get_if<Reduce>(&op)) {
     if (reduce->kind <= Reduce::Kind::mean) of_terms = sum_error;

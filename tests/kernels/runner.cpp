@@ -196,8 +196,8 @@ bool check_candidates(Device& device, const Case& source, Precision precision) {
     const std::string title =
         strf("{} {} {} \"{}\"", source.name, name_of(precision), device.target().architecture(), candidate.name);
     if (setting("KILN_TEST_VERBOSE") == "1") std::fprintf(stderr, "%s\n", title.c_str());
-    const Leeway leeway{candidate.error_growth,
-                        family_of(candidate.name) == "cudnn" && group.operands[0].dtype == DType::f16};
+    const bool vendor = family_of(candidate.name) == "cudnn" || family_of(candidate.name) == "cublaslt";
+    const Leeway leeway{candidate.error_growth, vendor && group.output.dtype == DType::f16};
     try {
       const std::unique_ptr<Kernel> kernel = device.load({&group, candidate.name}, weights);
       if (!kernel) declined.push_back(candidate.name);

@@ -5,6 +5,7 @@
 #include "backend/cuda/driver.h"
 #include "backend/cuda/generated.h"
 #include "backend/cuda/queue.h"
+#include "backend/cuda/vendor/rivals.h"
 #include "backend/devices.h"
 #include "core/error.h"
 
@@ -50,7 +51,9 @@ class KernelInContext final : public Kernel {
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(Card card)
-      : card_(std::move(card)), context_(primary_context(card_)), kernels_(generated_kernels(card_.chip)) {}
+      : card_(std::move(card)),
+        context_(primary_context(card_)),
+        kernels_(with_rivals(generated_kernels(card_.chip))) {}
   ~CudaDevice() override {
     const ContextScope scope(context_);
     kernels_.reset();

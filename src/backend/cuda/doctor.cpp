@@ -5,6 +5,8 @@
 #include "backend/cuda/driver.h"
 #include "backend/cuda/libraries.h"
 #include "backend/cuda/nvrtc_api.h"
+#include "backend/cuda/vendor/cublaslt.h"
+#include "backend/cuda/vendor/cudnn.h"
 #include "backend/devices.h"
 #include "core/error.h"
 
@@ -73,10 +75,10 @@ std::vector<kiln::Finding> kiln::examine_cuda() {
   using namespace cuda;
   Findings findings;
   const int sm = examine_cards(findings);
-  const auto nvrtc = [&] {
-    const Nvrtc& api = nvrtc_for(std::max(sm, oldest_sm));
-    return Chosen{api.copy.path, api.release};
-  };
-  examine_library(Component::nvrtc, nvrtc, sm != 0 ? problem : note, findings);
+  const auto chosen = [](const auto& api) { return Chosen{api.copy.path, api.release}; };
+  examine_library(
+      Component::nvrtc, [&] { return chosen(nvrtc_for(std::max(sm, oldest_sm))); }, sm != 0 ? problem : note, findings);
+  examine_library(Component::cublaslt, [&] { return chosen(cublaslt::api()); }, note, findings);
+  examine_library(Component::cudnn, [&] { return chosen(cudnn::api()); }, note, findings);
   return findings;
 }

@@ -27,14 +27,16 @@ constexpr int newest_major = 13;
 constexpr int cudnn_major = 9;
 
 struct Naming {
-  std::string_view title, file_prefix, cuda12_package, cuda13_package;
+  std::string_view title, purpose, file_prefix, cuda12_package, cuda13_package;
 };
 
 const Naming& naming(Component component) {
   static constexpr std::array<Naming, 3> names{{
-      {"NVRTC", "libnvrtc.so.", "nvidia-cuda-nvrtc-cu12", "'nvidia-cuda-nvrtc==13.*'"},
-      {"cuBLASLt", "libcublasLt.so.", "nvidia-cublas-cu12", "'nvidia-cublas==13.*'"},
-      {"cuDNN", "libcudnn.so.", "nvidia-cudnn-cu12", "nvidia-cudnn-cu13"},
+      {"NVRTC", "is needed to compile GPU kernels", "libnvrtc.so.", "nvidia-cuda-nvrtc-cu12",
+       "'nvidia-cuda-nvrtc==13.*'"},
+      {"cuBLASLt", "is optional, and may speed up matrix products", "libcublasLt.so.", "nvidia-cublas-cu12",
+       "'nvidia-cublas==13.*'"},
+      {"cuDNN", "is optional, and may speed up convolutions", "libcudnn.so.", "nvidia-cudnn-cu12", "nvidia-cudnn-cu13"},
   }};
   return names.at(static_cast<size_t>(component));
 }
@@ -226,10 +228,26 @@ std::vector<Copy> usable_copies(Component component) {
   return copies;
 }
 
-std::string install_command(Component component, int driver_version) {
+void open_first(Component component, const std::function<void(const Copy&)>& open) {
+  const int version = driver_version();
+  std::string passed_over;
+  for (const Copy& copy : find_copies(component)) {
+    std::string objection = objection_to(component, copy, version);
+    try {
+      if (objection.empty()) {
+        open(copy);
+        return;
+      }
+    } catch (const Failure& failure) {
+      objection = failure.what();
+    }
+    passed_over += strf("\n  {}: {}", copy.path, objection);
+  }
   // Without a driver to go by, code from CUDA 12 runs in more places.
   const Naming& names = naming(component);
-  return strf("pip install {}", driver_version >= 13000 ? names.cuda13_package : names.cuda12_package);
+  fail_machine("no {}{} was found, which {}; run `pip install {}`, or name its folder in KILN_CUDA_PATH{}",
+               passed_over.empty() ? "" : "suitable ", names.title, names.purpose,
+               version >= 13000 ? names.cuda13_package : names.cuda12_package, passed_over);
 }
 
 std::optional<std::string> nvrtc_builtins(const Copy& copy) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -56,8 +57,9 @@ std::string objection_to(Component component, const Copy& copy, int driver_versi
 /// The copies that suit the installed driver.
 std::vector<Copy> usable_copies(Component component);
 
-/// The command that installs a copy that suits that driver.
-std::string install_command(Component component, int driver_version);
+/// Offers the copies that suit the driver to `open`, until it does not fail. If none is left, fails with what is wrong
+/// with each and what to install.
+void open_first(Component component, const std::function<void(const Copy&)>& open);
 
 /// NVRTC's built-in headers, which it opens by their bare name. Unset if they are not beside it.
 std::optional<std::string> nvrtc_builtins(const Copy& copy);

@@ -7,7 +7,6 @@
 #include <memory>
 #include <mutex>
 
-#include "backend/cuda/driver.h"
 #include "backend/cuda/nvrtc_api.h"
 #include "backend/devices.h"
 #include "core/error.h"
@@ -40,24 +39,12 @@ Nvrtc open_nvrtc(const Copy& copy) {
 }
 
 Nvrtc choose_nvrtc(int sm) {
-  const int version = driver_version();
-  std::string passed_over;
-  for (const Copy& copy : find_copies(Component::nvrtc)) {
-    std::string objection = objection_to(Component::nvrtc, copy, version);
-    if (objection.empty()) {
-      try {
-        Nvrtc api = open_nvrtc(copy);
-        if (std::ranges::count(api.architectures, sm) != 0) return api;
-        objection = strf("version {} does not know sm_{}", api.release, sm);
-      } catch (const Failure& failure) {
-        objection = failure.what();
-      }
-    }
-    passed_over += strf("\n  {}: {}", copy.path, objection);
-  }
-  fail_machine("compiling GPU kernels needs NVRTC, and {}; run `{}`, or name its folder in KILN_CUDA_PATH{}",
-               passed_over.empty() ? "none was found" : "no copy suits", install_command(Component::nvrtc, version),
-               passed_over);
+  Nvrtc api;
+  open_first(Component::nvrtc, [&](const Copy& copy) {
+    api = open_nvrtc(copy);
+    if (std::ranges::count(api.architectures, sm) == 0) fail_machine("version {} does not know sm_{}", api.release, sm);
+  });
+  return api;
 }
 
 int capability_of(std::string_view architecture) {
