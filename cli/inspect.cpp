@@ -87,7 +87,8 @@ void report_tunings(Report& report, const PlanData& plan) {
   std::vector<Json> tunings;
   for (const Tuning& tuning : plan.tunings) {
     Schedule schedule = runtime::schedule_for(*plan.graph, plan.options, tuning.kind);
-    const bool current = schedule.groups.size() == tuning.picks.size();
+    const bool current =
+        runtime::schedule_digest(schedule) == tuning.schedule_digest && schedule.groups.size() == tuning.picks.size();
     if (!current) schedule.groups.clear();
     std::vector<Row> rows{{"op", "output", "kernels", "nodes"}};
     std::vector<Json> groups;

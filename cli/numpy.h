@@ -15,8 +15,6 @@ using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 bool looks_like_npy(std::string_view bytes);
 /// Shares the bytes where it can.
 Tensor read_npy(const Blob& bytes);
-/// What comes before the elements. Not for BF16, which NumPy lacks.
-std::string npy_header(const Tensor& tensor);
 
 NamedTensors read_npz(const std::string& path);
 /// BF16 is widened to FP32.

@@ -49,7 +49,7 @@ nvrtc() {
 case ${1:-} in
   build)
     system_packages g++ cmake ninja-build ccache python3 flatbuffers-compiler libflatbuffers-dev libprotozero-dev \
-      libhwy-dev libxxhash-dev libfmt-dev libcli11-dev nlohmann-json3-dev libminizip-dev zlib1g-dev libjpeg-dev \
+      libhwy-dev libxxhash-dev libfmt-dev libcli11-dev nlohmann-json3-dev zlib1g-dev libjpeg-dev \
       libpng-dev libstb-dev libgtest-dev libgmock-dev
     if has_library libcuda.so.1; then nvrtc; fi
     ;;

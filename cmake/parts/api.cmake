@@ -2,7 +2,7 @@
 kiln_sources(api)
 
 # The command is one file: it links the core and the decoders statically.
-foreach(name IN ITEMS minizip jpeg png16 z)
+foreach(name IN ITEMS jpeg png16 z)
   find_library(KILN_STATIC_${name} lib${name}.a REQUIRED)
   list(APPEND decoders ${KILN_STATIC_${name}})
 endforeach()

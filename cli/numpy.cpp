@@ -1,10 +1,12 @@
+#include "numpy.h"
+
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstring>
 
-#include "core/error.h"
-#include "numpy.h"
+#include "api/steps.h"
+#include "zip.h"
 
 namespace kiln::cli {
 namespace {
@@ -55,6 +57,16 @@ Tensor from_fortran_order(const Tensor& tensor) {
   return result;
 }
 
+/// What comes before the elements.
+std::string npy_header(const Tensor& tensor) {
+  std::string text = strf("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
+                          size_of(tensor.dtype()) == 1 ? '|' : '<', numpy_codes.at(static_cast<size_t>(tensor.dtype())),
+                          join(tensor.shape(), ", "), tensor.shape().size() == 1 ? "," : "");
+  text.append(63 - (text.size() + 10) % 64, ' ') += '\n';  // The elements start at a multiple of 64.
+  return std::string(npy_magic) +
+         std::string{1, 0, static_cast<char>(text.size() % 256), static_cast<char>(text.size() / 256)} + text;
+}
+
 }  // namespace
 
 bool looks_like_npy(std::string_view bytes) { return bytes.starts_with(npy_magic); }
@@ -80,13 +92,27 @@ Tensor read_npy(const Blob& bytes) {
   return after_key(header, "fortran_order").starts_with("True") ? from_fortran_order(tensor) : tensor.aligned();
 }
 
-std::string npy_header(const Tensor& tensor) {
-  std::string text = strf("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                          size_of(tensor.dtype()) == 1 ? '|' : '<', numpy_codes.at(static_cast<size_t>(tensor.dtype())),
-                          join(tensor.shape(), ", "), tensor.shape().size() == 1 ? "," : "");
-  text.append(63 - (text.size() + 10) % 64, ' ') += '\n';  // The elements start at a multiple of 64.
-  return std::string(npy_magic) +
-         std::string{1, 0, static_cast<char>(text.size() % 256), static_cast<char>(text.size() / 256)} + text;
+NamedTensors read_npz(const std::string& path) {
+  const Blob file = map_file(path);
+  return api::at_place(path, [&] {
+    if (looks_like_npy(file.view())) fail("is one array, not an .npz; give it as --input NAME=FILE");
+    if (!file.view().starts_with("PK")) fail("is not an .npz; write it with numpy.savez, keyed by input name");
+    NamedTensors tensors;
+    for (const ZipMember& member : read_zip(file)) {
+      const std::string name = member.name.substr(0, member.name.size() - (member.name.ends_with(".npy") ? 4 : 0));
+      tensors.emplace_back(name, api::at_place(strf("\"{}\"", name), [&] { return read_npy(member.bytes); }));
+    }
+    return tensors;
+  });
+}
+
+void write_npz(const std::string& path, const NamedTensors& tensors) {
+  ZipWriter archive(path);
+  for (const auto& [name, tensor] : tensors) {
+    const Tensor array = tensor.dtype() == DType::bf16 ? tensor.converted(DType::f32) : tensor;
+    archive.add(name + ".npy", {npy_header(array), array.bytes().view()});
+  }
+  archive.commit();
 }
 
 }  // namespace kiln::cli
