@@ -54,6 +54,27 @@ def test_each_form_gives_the_same_elements(kiln, write, words):
     assert_same(saved_outputs(kiln, echo_model(Path("m.onnx"), ["n", 3, 5]), *CPU, *words.split()), {"y": x}, 0)
 
 
+def test_saved_archives_are_sound_and_can_be_read_back(kiln):
+    model = save_model(Path("m.onnx"), [helper.make_node("Neg", ["x"], ["y"])], {"x": [3]}, ["y"])
+    np.save("x.npy", normal(3))
+    kiln("run", model, *CPU, "--input", "x.npy", "--save", "y.npz")
+    with zipfile.ZipFile("y.npz") as archive:
+        assert archive.testzip() is None
+    back = save_model(Path("m.onnx"), [helper.make_node("Neg", ["y"], ["x"])], {"y": [3]}, ["x"])
+    assert_same(saved_outputs(kiln, back, *CPU, "--inputs", "y.npz"), {"x": normal(3)}, 0)
+
+
+def test_no_changed_byte_of_an_archive_changes_the_answer(kiln):
+    model, x = echo_model(Path("m.onnx"), [4]), normal(4)
+    np.savez_compressed("x.npz", x=x)
+    content = Path("x.npz").read_bytes()
+    want = kiln("run", model, *CPU, "--inputs", "x.npz").stdout
+    for place in range(0, len(content), 2):
+        Path("x.npz").write_bytes(content[:place] + b"\xff" + content[place + 1 :])
+        done = kiln("run", model, *CPU, "--inputs", "x.npz", status=None)
+        assert (done.returncode, done.stdout) in [(0, want), (2, "")]
+
+
 def test_names_in_any_script(kiln):
     source, result = "入力/x=0", 'résumé "1"'
     model = save_model(Path("модель.onnx"), [helper.make_node("Neg", [source], [result])], {source: [2]}, [result])

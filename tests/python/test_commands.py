@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from models import DEMO, DIGITS, assert_same, conv_inputs, expected, saved_outputs
+from models import DEMO, DIGITS, assert_same, conv_inputs, echo_model, expected, saved_outputs
 
 SMALL = ("--dim", "height=1:9:16", "--dim", "width=1:7:16")
 
@@ -66,20 +66,7 @@ def test_set_and_output_reshape_the_network(kiln, model):
 
 
 def test_kernels_for_a_gpu_are_built_without_one(kiln):
-    kiln(
-        "build",
-        DIGITS,
-        "-o",
-        "m.plan",
-        "--device",
-        "cpu",
-        "--effort",
-        0,
-        "--arch",
-        "sm_86",
-        "--shape",
-        "image=1x1x16x16",
-    )
+    kiln("build", echo_model(Path("m.onnx"), [5]), "-o", "m.plan", "--device", "cpu", "--arch", "sm_86")
     tunings = kiln.json("inspect", "m.plan")["tunings"]
     assert [(t["architecture"], t["timed_on"]) for t in tunings if t["kind"] == "cuda"] == [("sm_86", "")]
     assert all(tuning["layers"] for tuning in tunings)
@@ -138,7 +125,7 @@ def test_inspect_describes_a_plan(kiln, plan):
 
 def test_doctor_covers_both_devices(kiln):
     text = kiln("doctor").stdout.lower()
-    assert all(word in text for word in ["cpu", "driver", "nvrtc", "cudnn"])
+    assert all(word in text for word in ["processor", "driver", "nvrtc", "cudnn"])
     assert {finding["level"] for finding in kiln.json("doctor")["findings"]} <= {"ok", "note", "problem"}
 
 
