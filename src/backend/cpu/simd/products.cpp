@@ -77,7 +77,10 @@ class Tile {
     for (int r = 0; r < Height; ++r) {
       const Vector value = all(left[r][k]);
       KILN_UNROLL
-      for (int v = 0; v < Width; ++v) sums_[r * Width + v] = hn::MulAdd(value, weights[v], sums_[r * Width + v]);
+      for (int v = 0; v < Width; ++v) {
+        sums_[r * Width + v] = hn::MulAdd(value, weights[v], sums_[r * Width + v]);
+        settle(sums_[r * Width + v]);
+      }
     }
   }
 

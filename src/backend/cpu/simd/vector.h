@@ -106,6 +106,15 @@ HWY_INLINE Vector lesser_of(Vector a, Vector b) { return hn::IfThenElse(hn::IsNa
 
 HWY_INLINE float sum_of_lanes(Vector x) { return hn::GetLane(hn::SumOfLanes(floats, x)); }
 
+/// Has the value computed here, in a register. Otherwise g++ gathers the steps of an unrolled loop, and spills.
+HWY_INLINE void settle(Vector& x) {
+#if HWY_ARCH_X86
+  asm volatile("" : "+v"(x.raw));
+#else
+  asm volatile("" : "+w"(x.raw));
+#endif
+}
+
 HWY_INLINE void prefetch_near(const void* address) { __builtin_prefetch(address, 0, 3); }
 /// Into the second-level cache only.
 HWY_INLINE void prefetch_far(const void* address) { __builtin_prefetch(address, 0, 2); }

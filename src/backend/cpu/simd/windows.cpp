@@ -38,6 +38,7 @@ HWY_INLINE void slide_block(const WindowLine& line, int64_t x, int64_t channel, 
         if constexpr (How == Combine::weighted) sum = hn::MulAdd(value, weights[tap], sum);
         if constexpr (How == Combine::sum) sum += value;
         if constexpr (How == Combine::max) sum = greater_of(value, sum);
+        settle(sum);
       }
     }
   }
