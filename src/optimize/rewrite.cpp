@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <type_traits>
 #include <unordered_map>
+#include <utility>
 
 #include "core/error.h"
 
@@ -50,7 +51,8 @@ class NodeHash {
 };
 
 void add_origin(Origin& to, const Origin& more) {
-  to = merged(to, more);
+  if (to.size() == longest_origin && (more.empty() || more[0]->position >= to.back()->position)) return;
+  to = to.empty() ? more : merged(to, more);
   if (to.size() > longest_origin) to.resize(longest_origin);
 }
 
@@ -109,6 +111,7 @@ class Rewriter::Pass final : public Usage {
       for (const Value input : inputs) count(input, -1);
     };
     std::vector<Seen>& alike = seen_[NodeHash(node.op, inputs).value()];
+    std::erase_if(alike, [&](const Seen& seen) { return uses(seen.result) == 0 && seen.result.constant() == nullptr; });
     for (const auto& [twin, result] : alike) {
       if (twin.node().inputs != inputs || twin.node().op != node.op) continue;
       changed = true;
@@ -168,14 +171,32 @@ class Rewriter::Pass final : public Usage {
     changed = true;
     const int users = uses(old);
     count(replacement, users);
-    Origin origin;
-    for (const Value gone : count(old, -users)) {
-      // A layer is not named after the node that held its weights.
-      if (gone == old || !gone.node().inputs.empty()) add_origin(origin, gone.node().origin);
-    }
+    const std::vector<Value> gone = count(old, -users);
+    const Origin origin = inherited(gone, first_new);
     for (int id = first_new; id < std::ssize(graph_->nodes()); ++id) graph_->value(id).node().origin = origin;
-    add_names(replacement, old.node().names);
-    old.node().names.clear();
+    add_names(replacement, std::exchange(old.node().names, {}));
+    for (const Value value : gone) {
+      // Frees the steps on the way to folded weights at once.
+      if (value.constant() != nullptr && value.constant()->bytes().data.use_count() == 1) value.node().op = Identity{};
+    }
+  }
+
+  /// The origin of new nodes that replace `gone[0]` and the others that only it needed. A layer is not named after the
+  /// node that held its weights, nor after a norm of which it only takes the scale.
+  Origin inherited(const std::vector<Value>& gone, int first_new) const {
+    Origin main, lesser;
+    for (const Value value : gone) {
+      const bool is_lesser = value != gone[0] && value.as<Map>() != nullptr;
+      if (value.constant() == nullptr) add_origin(is_lesser ? lesser : main, value.node().origin);
+    }
+    for (int id = first_new; id < std::ssize(graph_->nodes()); ++id) {
+      for (const Value input : graph_->value(id).node().inputs) {
+        if (input.id() >= first_new || input.as<Norm>() == nullptr) continue;
+        for (const auto& source : input.node().origin) std::erase(lesser, source);
+      }
+    }
+    add_origin(main, lesser);
+    return main;
   }
 
   /// Only a value with uses counts as a user of its operands. Returns the values that lost their last use.

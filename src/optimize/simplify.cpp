@@ -8,13 +8,13 @@ std::unique_ptr<Graph> simplify(const Graph& graph, const Log& log, size_t most_
   using namespace rules;
   Rewriter rewriter(graph, log, most_steps);
   // Until the Maps are merged each applies one function, so that a pattern need not know how a model grouped them.
-  const Rules tidy = constants() + movement() + algebra();
+  const Rules tidy = movement() + constants() + algebra();
   rewriter.repeat(tidy);
   rewriter.repeat(tidy + activations() + norms() + attention());
   rewriter.repeat(tidy + windows() + affine());
   rewriter.repeat(map_merging());
   rewriter.once(sibling_products());
-  rewriter.repeat(constants() + movement() + map_merging() + dense_constants());
+  rewriter.repeat(movement() + constants() + map_merging() + dense_constants());
   return rewriter.finish();
 }
 

@@ -9,7 +9,7 @@ Rewrite split_map(Value x, const Usage& /*usage*/) {
   const auto* op = x.as<Map>();
   if (op == nullptr || call_of(x).fn != Fn::input) return {};
   const bool is_single = splat(x) && x.input(0).constant() != nullptr && product(x.shape()) == 1;
-  if (is_single) return {};
+  if (is_single && computed_as(x.dtype()) != x.dtype()) return {};
   std::vector<Value> values;
   for (Expr::Step step : op->expr.steps()) {
     if (step.fn <= Fn::constant) {

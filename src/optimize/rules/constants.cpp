@@ -5,6 +5,7 @@
 #include "optimize/rules/rules.h"
 #include "optimize/rules/values.h"
 #include "reference/reference.h"
+#include "reference/scalar.h"
 
 namespace kiln::rules {
 namespace {
@@ -85,6 +86,16 @@ std::optional<Tensor> quick_map(Value x, const Ints& shape) {
   return result;
 }
 
+/// Goes through the right side row by row, where the reference would stride down its columns.
+Tensor row_times_matrix(const Tensor& row, const Tensor& matrix, const Ints& shape) {
+  std::vector<double> sums(shape.back());
+  const float* weight = matrix.values<float>().data();
+  for (const double factor : row.values<float>()) {
+    for (double& sum : sums) sum += factor * *weight++;
+  }
+  return Tensor::of_reals(DType::f64, shape, sums);
+}
+
 Tensor concatenated(const std::vector<Strided>& parts, int64_t axis, DType dtype, const Ints& shape) {
   Tensor result(dtype, shape);
   Strided place = result.strided();
@@ -101,6 +112,10 @@ Tensor compute(Value x, const std::vector<Strided>& inputs) {
   const Ints shape = evaluate(x.shape());
   if (x.as<Reshape>() != nullptr) return tensor_of(x.input(0), x.dtype()).reshaped(shape);
   if (const auto* op = x.as<Concat>()) return concatenated(inputs, op->axis, x.dtype(), shape);
+  if (x.as<MatMul>() != nullptr && computed_as(x.dtype()) == DType::f32 && count_of(x) == shape.back()) {
+    return row_times_matrix(tensor_of(x.input(0), DType::f32), tensor_of(x.input(1), DType::f32), shape)
+        .converted(x.dtype());
+  }
   if (auto result = quick_map(x, shape)) return *result;
   return reference::evaluate(x.node().op, inputs, x.as<Map>() != nullptr ? computed_as(x.dtype()) : x.dtype(), shape);
 }
@@ -109,11 +124,10 @@ Tensor compute(Value x, const std::vector<Strided>& inputs) {
 /// vanish, but not an epsilon or a variance.
 bool survives(const Tensor& exact, const Tensor& rounded) {
   const bool matrix = std::ranges::count_if(exact.shape(), [](int64_t size) { return size > 1; }) > 1;
-  const double tolerance = exact.count() == 1 ? 0 : 1.0 / 256;
   const Tensor widened = rounded.converted(DType::f32);
   return std::ranges::equal(exact.values<float>(), widened.values<float>(), [&](float before, float after) {
     if (!std::isfinite(before)) return true;
-    return matrix ? std::isfinite(after) : std::fabs(after - before) <= tolerance * std::fabs(before);
+    return matrix ? std::isfinite(after) : std::fabs(after - before) <= std::fabs(before) / 256;
   });
 }
 
@@ -135,11 +149,25 @@ bool depends_on_sizes(const Op& op) {
   return open;
 }
 
+/// A number of type FP16 keeps the precision of FP32.
+Rewrite fold_number(Value x) {
+  std::vector<reference::Scalar> inputs;
+  for (const Value input : x.node().inputs) {
+    const auto step = splat(input);
+    if (!step) return {};
+    inputs.push_back({step->real, step->integer});
+  }
+  const reference::Scalar result = reference::Calculator(x.as<Map>()->expr)(inputs);
+  const double real = x.dtype() == DType::f64 ? result.real : static_cast<float>(result.real);
+  return single(x.graph(), {.dtype = x.dtype(), .real = real, .integer = result.integer}, x.rank());
+}
+
 Rewrite fold(Value x, const Usage& /*usage*/) {
   if (x.constant() != nullptr || x.as<Input>() != nullptr || !is_static(x.shape())) return {};
   const int64_t count = count_of(x);
   if (count == 0) return constant(x.graph(), Tensor(x.dtype(), evaluate(x.shape())));
   if (x.as<Reindex>() != nullptr) return fold_view(x);
+  if (x.as<Map>() != nullptr && count == 1) return splat(x) ? Rewrite() : fold_number(x);
   if (const auto* source = x.as<Reshape>() != nullptr ? x.input(0).as<Constant>() : nullptr) {
     if (source->value.count() != count) return {};
     return x.graph().add(Constant{source->value.reshaped(evaluate(x.shape())), source->dtype});
@@ -154,10 +182,8 @@ Rewrite fold(Value x, const Usage& /*usage*/) {
     inputs.push_back(std::move(*view));
   }
   if (depends_on_sizes(x.node().op)) return {};
-  const bool only_repeats = x.as<Reshape>() != nullptr || x.as<Map>() != nullptr;
-  const bool repeated = only_repeats && std::ranges::all_of(inputs, [](const Strided& view) {
-                          return distinct_elements(view) < element_count(view.shape);
-                        });
+  const auto repeats = [](const Strided& view) { return distinct_elements(view) < element_count(view.shape); };
+  const bool repeated = (x.as<Reshape>() != nullptr || x.as<Map>() != nullptr) && std::ranges::any_of(inputs, repeats);
   if (count > std::max(read, repeated ? few_elements : most_new_elements)) return decline("it would grow too large");
   if (operations(x) > most_operations) return decline("it would take too long");
   // Once it is split, each of its steps is quick.
