@@ -16,6 +16,10 @@ constexpr double vendor_growth = 4;
 /// Launches are repeated until they take about this long, which hides the timer and the cost of starting.
 constexpr double sample_seconds = 300e-6;
 constexpr int most_repeats = 16;
+/// How far behind the best a kernel may be, after each turn, and stay in the race.
+constexpr std::array margins{2.0, 1.5, 1.2};
+/// Slow kernels need few turns, since each of their runs already averages the noise.
+constexpr double seconds_per_effort = 0.4;
 /// A host may grant more memory than it has, and end the process later.
 constexpr double most_trial_bytes = 8e9;
 
@@ -167,29 +171,34 @@ void Contest::race(std::vector<Entrant>& entrants, Queue& queue) {
           runtime::record_repeats(queue, *entrant.contender->kernel, entrant.contender->arguments, repeats);
     });
   };
-  // In turns, so that a change of clock speed or load meets all alike. Returns the best time.
-  const auto round = [&](double margin) {
+  // In turns, so that a change of clock speed or load meets all alike.
+  double spent = 0;
+  const auto time_all = [&] {
     for (Entrant& entrant : entrants) {
       if (entrant.program == nullptr) continue;
       blaming(entrant.candidate->name, [&] {
-        entrant.seconds = std::min(entrant.seconds, queue.seconds_for([&] { queue.run(*entrant.program); }) / repeats);
+        const double seconds = queue.seconds_for([&] { queue.run(*entrant.program); });
+        spent += seconds;
+        entrant.seconds = std::min(entrant.seconds, seconds / repeats);
       });
     }
-    const double best = std::ranges::min_element(entrants, {}, &Entrant::seconds)->seconds;
-    for (Entrant& entrant : entrants) {
-      if (entrant.seconds > margin * best) entrant.program = nullptr;
-    }
-    return best;
   };
+  const auto best = [&] { return std::ranges::min_element(entrants, {}, &Entrant::seconds)->seconds; };
 
-  // A single launch, which may be a cold one, only tells how many to time together.
   std::ranges::for_each(entrants, record);
-  repeats = static_cast<int>(std::clamp(std::ceil(sample_seconds / round(INFINITY)), 1.0, double{most_repeats}));
-  if (repeats > 1) std::ranges::for_each(entrants, record);
-  round(repeats > 1 ? 3 : 2);
-  const auto racing = [](const Entrant& entrant) { return entrant.program != nullptr; };
-  for (int turn = 0; turn < 2 * rules_.effort && std::ranges::count_if(entrants, racing) > 1; ++turn) {
-    round(turn == 0 ? 1.5 : 1.2);
+  time_all();
+  repeats = static_cast<int>(std::clamp(std::ceil(sample_seconds / best()), 1.0, double{most_repeats}));
+  if (repeats > 1) {
+    std::ranges::for_each(entrants, record);
+    time_all();
+  }
+  for (int turn = 0; turn <= 2 * rules_.effort && spent < seconds_per_effort * rules_.effort; ++turn) {
+    const double limit = best() * margins.at(std::min<size_t>(turn, margins.size() - 1));
+    for (Entrant& entrant : entrants) {
+      if (entrant.seconds > limit) entrant.program = nullptr;
+    }
+    if (std::ranges::count_if(entrants, [](const Entrant& entrant) { return entrant.program != nullptr; }) < 2) break;
+    time_all();
   }
 }
 

@@ -121,10 +121,8 @@ const Contender* Trial::enter(const Group& group, const std::string& name, std::
   const Bindings& sizes = specimen_.sizes_;
   auto contender = std::make_unique<Contender>(Contender{device_.load({&group, name}, weights_)});
   if (contender->kernel == nullptr || !contender->kernel->applies(sizes)) return nullptr;
-  if (const size_t bytes = contender->kernel->scratch_bytes(sizes); bytes > 0) {
-    contender->scratch = device_.allocate(bytes);
-  }
-  contender->arguments = {{}, runtime::resolve(group.output, output, sizes), contender->scratch.get(), sizes};
+  reserve_scratch(contender->kernel->scratch_bytes(sizes));
+  contender->arguments = {{}, runtime::resolve(group.output, output, sizes), scratch_.get(), sizes};
   for (size_t i = 0; i < group.input_count(); ++i) {
     const bool packed = contender->kernel->packs(i);
     const Blob& data = buffers_[i].constant.bytes();
@@ -143,10 +141,18 @@ const Contender* Trial::enter(const Group& group, const std::string& name, std::
   return contenders_.emplace_back(std::move(contender)).get();
 }
 
+void Trial::reserve_scratch(size_t bytes) {
+  if (bytes <= scratch_bytes_) return;
+  queue_.wait();
+  scratch_ = device_.allocate(bytes);
+  scratch_bytes_ = bytes;
+  for (const auto& contender : contenders_) contender->arguments.scratch = scratch_.get();
+}
+
 void Trial::run(const Contender& contender) {
   // Scratch holds whatever the arena last held.
-  if (contender.scratch != nullptr) {
-    queue_.fill(contender.scratch.get(), unwritten, contender.kernel->scratch_bytes(specimen_.sizes_));
+  if (const size_t bytes = contender.kernel->scratch_bytes(specimen_.sizes_); bytes > 0) {
+    queue_.fill(scratch_.get(), unwritten, bytes);
   }
   const std::unique_ptr<Program> program = runtime::record_repeats(queue_, *contender.kernel, contender.arguments, 1);
   queue_.run(*program);

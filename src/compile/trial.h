@@ -35,8 +35,7 @@ class Specimen {
 /// A kernel, ready to run on a trial's data.
 struct Contender {
   std::unique_ptr<Kernel> kernel;
-  Memory scratch;
-  Arguments arguments;
+  Arguments arguments;  ///< Its scratch moves when a kernel that needs more enters.
 };
 
 class Trial {
@@ -55,6 +54,7 @@ class Trial {
  private:
   const Contender* enter(const Group& group, const std::string& name, std::byte* output);
   void run(const Contender& contender);
+  void reserve_scratch(size_t bytes);
   void make_inputs();
   void check_general();
   void measure_bounds(const Group& bounding);
@@ -68,6 +68,8 @@ class Trial {
   std::vector<Memory> inputs_;   ///< On the device, once a kernel reads them unpacked.
   runtime::WeightStore weights_;
   Memory want_, bound_, got_;
+  Memory scratch_;  ///< All kernels share it.
+  size_t scratch_bytes_ = 0;
   std::vector<std::unique_ptr<Contender>> contenders_;
 };
 
