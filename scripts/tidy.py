@@ -9,14 +9,16 @@ from __future__ import annotations
 import argparse
 import functools
 import hashlib
+import itertools
 import json
+import math
 import os
 import re
 import shlex
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +26,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 SETTINGS = ROOT / ".clang-tidy"
 INCLUDE = re.compile(r'^#include (?:"|<(?=kiln/))([^">]+)', re.MULTILINE)
-FINDING = re.compile(r"^(.+?):\d+:\d+: (?:fatal )?error: .*\[([\w.-]+)[^\]]*\]$", re.MULTILINE)
+FINDING = re.compile(r"^(.+?):\d+:\d+: (?:fatal )?error: ", re.MULTILINE)
+FILES_IN_A_UNIT = (24, 12, 4, 1)  # At the first try, the second, and so on.
 
 
 @functools.cache
@@ -34,52 +37,60 @@ def included_by(path: Path) -> list[Path]:
     return [place for place in places if place.is_file()]
 
 
-def fingerprint(source: Path, flags: tuple[str, ...]) -> str:
+def files_behind(source: Path) -> list[Path]:
+    """The file and the project's headers that it needs."""
     needed = [source]
     for path in needed:
         needed += [header for header in included_by(path) if header not in needed]
-    return hashlib.sha256(repr((flags, [path.read_bytes() for path in (SETTINGS, *needed)])).encode()).hexdigest()
+    return needed
 
 
-@dataclass
-class Batch:
-    build: Path
+@dataclass(frozen=True)
+class Source:
+    path: Path
     flags: tuple[str, ...]
-    sources: list[Path]
+    record: Path  # Exists once the file has passed.
 
-    def record_of(self, source: Path) -> Path:
-        return self.build / "tidy" / fingerprint(source, self.flags)
-
-    def check(self, sources: list[Path]) -> str:
-        """Returns the findings."""
-        with tempfile.NamedTemporaryFile("w", suffix=".cpp", dir=self.build / "tidy") as unit:
-            print(*(f'#include "{source}"' for source in sources), sep="\n", file=unit, flush=True)
-            command = ["clang-tidy-19", "--quiet", f"--config-file={SETTINGS}", unit.name, "--", *self.flags]
-            done = subprocess.run([*command, "-w", "-ferror-limit=0"], cwd=self.build, capture_output=True, text=True)
-        findings = [(Path(place).resolve(), check) for place, check in FINDING.findall(done.stdout)]
-        blamed = {place for place, _ in findings}
-        placed = blamed <= set(sources) and bool(blamed) == bool(done.returncode) and "fatal error" not in done.stdout
-        suspects = [source for source in sources if source in blamed or not placed]
-        for source in set(sources) - set(suspects):
-            self.record_of(source).touch()
-        if len(sources) == 1 or all(check != "clang-diagnostic-error" for _, check in findings):
-            return (done.stdout or done.stderr or "clang-tidy failed\n") if done.returncode else ""
-        if len(suspects) < len(sources):
-            return self.check(suspects)
-        return self.check(sources[::2]) + self.check(sources[1::2])
+    def family(self) -> tuple[bool, bool, list[str]]:
+        """Tests share GoogleTest. The public header and each instruction set need units of their own."""
+        public = ROOT / "include/kiln/kiln.hpp" in files_behind(self.path)
+        return self.path.is_relative_to(ROOT / "tests"), public, [flag for flag in self.flags if flag.startswith("-m")]
 
 
-def batches_of(build: Path, wanted: list[Path]) -> list[Batch]:
+def unchecked_sources(build: Path, wanted: list[Path]) -> list[Source]:
     # A file that is compiled several times, once for each instruction set, is checked once.
     commands = {Path(e["file"]): e["command"] for e in json.loads((build / "compile_commands.json").read_text())}
-    batches: dict[tuple[Path, tuple[str, ...]], list[Path]] = defaultdict(list)
-    for source, command in sorted(commands.items()):
-        if source.suffix == ".cpp" and not source.is_relative_to(build) and any(map(source.is_relative_to, wanted)):
-            words = shlex.split(command)
-            flags = tuple(w for w in words if w.startswith(("-D", "-I", "-std", "-m", "-isystem/")))
-            if not (build / "tidy" / fingerprint(source, flags)).exists():
-                batches[source.parent, flags].append(source)
-    return [Batch(build, flags, sources) for (_, flags), sources in batches.items()]
+    sources = []
+    for path, command in sorted(commands.items()):
+        if path.suffix == ".cpp" and not path.is_relative_to(build) and any(map(path.is_relative_to, wanted)):
+            flags = tuple(word for word in shlex.split(command) if word.startswith(("-D", "-I", "-std", "-m")))
+            inputs = repr((flags, [file.read_bytes() for file in (SETTINGS, *files_behind(path))]))
+            sources.append(Source(path, flags, build / "tidy" / hashlib.sha256(inputs.encode()).hexdigest()))
+    return [source for source in sources if not source.record.exists()]
+
+
+def units_of(sources: list[Source], most: int) -> Iterator[list[Source]]:
+    for _, group in itertools.groupby(sorted(sources, key=Source.family), Source.family):
+        family = list(group)
+        size = math.ceil(len(family) / math.ceil(len(family) / most))
+        yield from (family[start : start + size] for start in range(0, len(family), size))
+
+
+def check(build: Path, unit: list[Source]) -> tuple[str, list[Source]]:
+    """Returns the findings, or else the files that did not compile in this company."""
+    flags = dict.fromkeys(flag for source in unit for flag in source.flags)
+    with tempfile.NamedTemporaryFile("w", suffix=".cpp", dir=build / "tidy") as file:
+        print(*(f'#include "{source.path}"' for source in unit), sep="\n", file=file, flush=True)
+        command = ["clang-tidy-19", "--quiet", f"--config-file={SETTINGS}", file.name, "--", *flags]
+        done = subprocess.run([*command, "-w", "-ferror-limit=0"], cwd=build, capture_output=True, text=True)
+    blamed = {(build / place).resolve() for place in FINDING.findall(done.stdout)}
+    placed = blamed <= {source.path for source in unit} and bool(blamed) == bool(done.returncode)
+    suspects = [source for source in unit if source.path in blamed or not placed or "file not found" in done.stdout]
+    for source in set(unit) - set(suspects):
+        source.record.touch()
+    if len(unit) > 1 and "[clang-diagnostic-error]" in done.stdout:
+        return "", suspects
+    return (done.stdout or done.stderr or "clang-tidy failed\n") if done.returncode else "", []
 
 
 def main() -> int:
@@ -90,12 +101,17 @@ def main() -> int:
     options = parser.parse_args()
     build = options.build.resolve()
     (build / "tidy").mkdir(exist_ok=True)
-    batches = batches_of(build, [path.resolve() for path in options.paths])
-    batches.sort(key=lambda batch: -len(batch.sources))
+    sources = unchecked_sources(build, [path.resolve() for path in options.paths])
+    findings = ""
     with ThreadPoolExecutor(options.jobs) as pool:
-        findings = "".join(pool.map(lambda batch: batch.check(batch.sources), batches))
+        for most in FILES_IN_A_UNIT:
+            units = sorted(units_of(sources, most), key=len, reverse=True)
+            if units:
+                print(f"clang-tidy: {len(sources)} files in {len(units)} units", flush=True)
+            results = list(pool.map(functools.partial(check, build), units))
+            findings += "".join(found for found, _ in results)
+            sources = sorted((source for _, again in results for source in again), key=lambda source: source.path)
     print(findings, end="")
-    print(f"clang-tidy: {sum(len(batch.sources) for batch in batches)} files checked")
     return int(bool(findings))
 
 
