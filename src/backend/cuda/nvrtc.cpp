@@ -1,5 +1,8 @@
 #include "backend/cuda/nvrtc.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -10,6 +13,7 @@
 #include "backend/cuda/nvrtc_api.h"
 #include "backend/devices.h"
 #include "core/error.h"
+#include "core/files.h"
 
 namespace kiln::cuda {
 namespace {
@@ -47,6 +51,31 @@ Nvrtc choose_nvrtc(int sm) {
   return api;
 }
 
+/// The loader opens a file only once, so each instance comes from a file of its own in memory.
+Nvrtc open_again(const Nvrtc& first) {
+  const int file = memfd_create("nvrtc", MFD_CLOEXEC);
+  if (file < 0) return first;
+  try {
+    const Blob library = map_file(first.copy.path);
+    if (write(file, library.data.get(), library.size) == static_cast<ssize_t>(library.size)) {
+      // The file stays open, so that no other takes its name.
+      return open_nvrtc({.path = strf("/proc/self/fd/{}", file)});
+    }
+  } catch (const Failure&) {  // NOLINT(bugprone-empty-catch): sharing the first instance is only slower.
+  }
+  close(file);
+  return first;
+}
+
+const Nvrtc& further_instance(const Nvrtc& first, size_t instance) {
+  static std::mutex mutex;
+  static std::map<std::pair<std::string, size_t>, Nvrtc> opened;
+  const std::scoped_lock lock(mutex);
+  const std::pair key{first.copy.path, instance};
+  if (!opened.contains(key)) opened.emplace(key, open_again(first));
+  return opened.at(key);
+}
+
 int capability_of(std::string_view architecture) {
   int sm = 0;
   if (architecture.starts_with("sm_")) {
@@ -65,8 +94,10 @@ const Nvrtc& nvrtc_for(int sm) {
   return chosen.at(sm);
 }
 
-Blob compile_cubin(const std::string& source, const std::vector<SourceFile>& headers, const std::string& architecture) {
-  const Nvrtc& api = nvrtc_for(capability_of(architecture));
+Blob compile_cubin(const std::string& source, const std::vector<SourceFile>& headers, const std::string& architecture,
+                   size_t instance) {
+  const Nvrtc& first = nvrtc_for(capability_of(architecture));
+  const Nvrtc& api = instance == 0 ? first : further_instance(first, instance);
   std::vector<const char*> texts;
   std::vector<const char*> names;
   for (const SourceFile& header : headers) {

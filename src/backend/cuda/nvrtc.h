@@ -16,6 +16,9 @@ struct SourceFile {
 
 /// A cubin for `architecture`. Threads may call it at once. Fails with what to install if there is no NVRTC that
 /// suits, and with the compiler's log if the source is wrong.
-Blob compile_cubin(const std::string& source, const std::vector<SourceFile>& headers, const std::string& architecture);
+/// NVRTC parses one program at a time, which keeps about four cores busy. Each `instance` above 0 is a further copy of
+/// the library in memory, with a parser of its own; it costs about 100 MB from then on.
+Blob compile_cubin(const std::string& source, const std::vector<SourceFile>& headers, const std::string& architecture,
+                   size_t instance = 0);
 
 }  // namespace kiln::cuda

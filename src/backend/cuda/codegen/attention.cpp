@@ -53,43 +53,62 @@ struct FlashTile {
   }
 };
 
-std::vector<Proposal> propose_flash(const Site& site) {
-  const Group& group = site.group;
+bool suits_flash(const Group& group) {
   const auto* attention = std::get_if<Attention>(&group.op);
   // Without a bias the kernel finds the largest score before scaling, which a negative scale would turn round.
-  if (attention == nullptr || !(attention->scale > 0)) return {};
-  for (size_t i = 0; i < 3; ++i) {
-    const View& view = group.operands[i];
-    if (view.dtype != DType::f16 || !view.shape[3].is_constant() || view.shape[3].value() > 256 ||
-        adjacent_run(view, {3}) < 8)
-      return {};
-  }
-  const int64_t queries = site(group.output.shape[2]);
+  if (attention == nullptr || !(attention->scale > 0)) return false;
+  return std::all_of(group.operands.begin(), group.operands.begin() + 3, [](const View& view) {
+    return view.dtype == DType::f16 && view.shape[3].is_constant() && view.shape[3].value() <= 256 &&
+           adjacent_run(view, {3}) == 8;
+  });
+}
+
+std::optional<Proposal> weigh(const Site& site, const FlashTile& tile) {
+  const Group& group = site.group;
   const int64_t keys = site(group.operands[1].shape[2]);
   const int64_t depth = FlashTile::steps(group.operands[1]) + FlashTile::steps(group.operands[2]);
-  const int64_t fewest_stages = group.operands[1].shape[2].is_constant() ? 1 : 2;
+  const bool bias_by_query = group.operands.size() > 3 && !repeats_along(group.operands[3], {2});
+  const int64_t registers = 36 + tile.row_blocks * (6 * depth + tile.keys * (bias_by_query ? 3 : 2) / 4);
+  const int64_t resident = std::min({(site.chip.shared_bytes + 1024) / (tile.shared_bytes(group) + 1024),
+                                     4 * (512 / round_up(registers, 8)) / tile.warps, int64_t{16}});
+  if (registers > 230 || resident == 0) return std::nullopt;
+
+  // One warp's instructions for one head, with its share of the block's copies.
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
+  const double length = real(round_up(keys, 16));
+  const double warp =
+      real(tile.row_blocks) * (length * (0.8 * real(depth) + 3) + 70 * real(divide_up(keys, tile.keys))) +
+      length * real(depth) * (0.3 + 0.6 / real(tile.warps));
+  const int64_t blocks = divide_up(site(tile.blocks(group)), site.chip.multiprocessors);
+  // Each wave of resident blocks first waits for its keys, and few warps leave the schedulers idle.
+  const double cycles =
+      warp * real(divide_up(blocks * tile.warps, 4)) + real(divide_up(blocks, resident)) * (1200 + warp / 2);
+  return Proposal{{{"warps", tile.warps},
+                   {"blocks", tile.row_blocks},
+                   {"keys", tile.keys},
+                   {"stages", tile.stages},
+                   {"resident", std::min(resident, blocks)}},
+                  Site::launch_seconds + 0.5 * site.memory_seconds() + cycles / Site::clock};
+}
+
+std::vector<Proposal> propose_flash(const Site& site) {
+  if (!suits_flash(site.group)) return {};
+  const Dim& length = site.group.operands[1].shape[2];
   std::vector<Proposal> proposals;
   for (const auto& [warps, row_blocks] :
        std::to_array<std::array<int64_t, 2>>({{1, 1}, {2, 1}, {4, 1}, {7, 1}, {8, 1}, {2, 2}, {4, 2}, {7, 2}})) {
-    for (const int64_t tile_keys : {32, 64, 128}) {
-      const int64_t registers = row_blocks * (6 * depth + tile_keys * (group.operands.size() > 3 ? 3 : 2) / 4);
-      const int64_t tiles = divide_up(keys, tile_keys);
-      const FlashTile tile{warps, row_blocks, tile_keys, tiles * tile_keys <= 256 ? std::max(tiles, fewest_stages) : 2};
-      if (registers > 180 || tile.shared_bytes(group) > site.chip.shared_bytes ||
-          (warps > 1 && tile.queries() >= 2 * queries) || (tile_keys > 32 && tile_keys >= 2 * keys))
-        continue;
-      // One warp's instructions for one head, and the copies that it shares with the others of its block.
-      const auto length = static_cast<double>(round_up(keys, 16));
-      const double warp = static_cast<double>(row_blocks) *
-                              (length * (1.7 * static_cast<double>(depth) + 6) + 90.0 * static_cast<double>(tiles)) +
-                          length * static_cast<double>(depth) * (0.6 + 1.0 / static_cast<double>(warps));
-      const int64_t per_scheduler = divide_up(site(tile.blocks(group)) * warps, 4 * site.chip.multiprocessors);
-      proposals.push_back({{{"warps", warps}, {"blocks", row_blocks}, {"keys", tile_keys}, {"stages", tile.stages}},
-                           Site::launch_seconds + 0.5 * site.memory_seconds() +
-                               warp * (0.7 + static_cast<double>(per_scheduler)) / Site::clock});
+    if (warps > 1 && 8 * warps * row_blocks >= site(site.group.output.shape[2])) continue;
+    for (const int64_t keys : {32, 64, 128}) {
+      if (keys > 32 && keys >= 2 * site(length)) break;
+      const int64_t tiles = divide_up(site(length), keys);
+      const int64_t fewest = tiles == 1 && length.is_constant() ? 1 : 2;
+      const int64_t most = tiles * keys <= 256 ? std::max(tiles, fewest) : 3;
+      for (int64_t stages = fewest; stages <= most; stages = std::max(most, stages + 1)) {
+        if (auto proposal = weigh(site, {warps, row_blocks, keys, stages})) proposals.push_back(*proposal);
+      }
     }
   }
-  return proposals;
+  return likeliest(std::move(proposals), 16);
 }
 
 Recipe write_flash(const Group& group, const Chip& /*chip*/, const Settings& settings) {
@@ -103,7 +122,7 @@ Recipe write_flash(const Group& group, const Chip& /*chip*/, const Settings& set
                  {"key_steps", FlashTile::steps(group.operands[1])},
                  {"value_steps", FlashTile::steps(group.operands[2])}});
   write_problem(out, group);
-  Recipe recipe = out.finish("attention_mma", tile.blocks(group), 32 * tile.warps);
+  Recipe recipe = out.finish("attention_mma", tile.blocks(group), 32 * tile.warps, settings["resident"]);
   recipe.shared_bytes = tile.shared_bytes(group);
   return recipe;
 }

@@ -16,7 +16,7 @@
 namespace kiln::cuda {
 namespace {
 
-constexpr size_t most_candidates = 32;
+constexpr size_t most_candidates = 24;
 
 const std::array families{&elements_family, &rows_family,      &tiles_family, &heads_family, &vectors_family,
                           &teams_family,    &across_family,    &dots_family,  &wgmma_family, &mma_family,
@@ -162,9 +162,7 @@ class Catalog final : public GeneratedKernels {
     if (family == families.end()) fail("\"{}\" is no CUDA kernel of this version; build the plan again", choice.name);
     const std::string_view settings =
         std::string_view(choice.name).substr(std::min(name.size() + 1, choice.name.size()));
-    Recipe recipe = (*family)->write(*choice.group, chip_, Settings::parse(settings));
-    if (const char* x = std::getenv("KILN_X_DEFINE")) recipe.source = strf("#define {}\n", x) + recipe.source;
-    return recipe;
+    return (*family)->write(*choice.group, chip_, Settings::parse(settings));
   }
 
   std::string key_of(const std::string& source) const {
@@ -177,10 +175,10 @@ class Catalog final : public GeneratedKernels {
     return found == code_.end() ? std::nullopt : std::optional(found->second);
   }
 
-  Blob code_for(const std::string& source) {
+  Blob code_for(const std::string& source, size_t instance = 0) {
     const std::string key = key_of(source);
     if (std::optional<Blob> known = find_code(key)) return *known;
-    Blob cubin = compile_cubin(source, kernel_templates(), architecture());
+    Blob cubin = compile_cubin(source, kernel_templates(), architecture(), instance);
     if (const char* folder = std::getenv("KILN_CUDA_DUMP")) {
       for (const auto& [extension, bytes] :
            {std::pair{"cu", std::string_view(source)}, std::pair{"cubin", cubin.view()}}) {
@@ -196,11 +194,13 @@ class Catalog final : public GeneratedKernels {
   void compile_in_parallel(const std::vector<const std::string*>& sources, const Log& log) {
     std::atomic<size_t> next = 0;
     std::exception_ptr failure;
-    const auto work = [&](bool reports) {
+    const size_t threads = std::min<size_t>(sources.size(), std::thread::hardware_concurrency());
+    const size_t instances = std::clamp<size_t>(std::min(threads / 3, sources.size() / 12), 1, 5);
+    const auto work = [&](size_t thread) {
       try {
         for (size_t i = next++; i < sources.size(); i = next++) {
-          if (reports) log.progress("compiling", i, sources.size());
-          code_for(*sources[i]);
+          if (thread == 0) log.progress("compiling", i, sources.size());
+          code_for(*sources[i], thread % instances);
         }
       } catch (...) {
         next = sources.size();
@@ -210,9 +210,8 @@ class Catalog final : public GeneratedKernels {
     };
     {
       std::vector<std::jthread> helpers;
-      for (size_t i = 1; i < std::min<size_t>(sources.size(), std::thread::hardware_concurrency()); ++i)
-        helpers.emplace_back(work, false);
-      work(true);
+      for (size_t i = 1; i < threads; ++i) helpers.emplace_back(work, i);
+      work(0);
     }
     if (failure) std::rethrow_exception(failure);
     if (!sources.empty()) log.progress("compiling", sources.size(), sources.size());

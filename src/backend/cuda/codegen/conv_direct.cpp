@@ -170,7 +170,7 @@ std::vector<Proposal> propose_depthwise(const Site& site) {
                            Site::launch_seconds + 0.7 * site.memory_seconds() + cycles / Site::clock});
     }
   }
-  return proposals;
+  return likeliest(std::move(proposals), 12);
 }
 
 Recipe write_depthwise(const Group& group, const Chip& /*chip*/, const Settings& settings) {

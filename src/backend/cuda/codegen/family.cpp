@@ -42,7 +42,9 @@ std::vector<Proposal> likeliest(std::vector<Proposal> proposals, size_t count) {
 
 double Site::memory_seconds() const {
   const double per_multiprocessor = chip.sm / 10 == 9 ? 22e9 : chip.sm == 80 ? 14e9 : 10e9;
-  return group.bytes(sizes) / (per_multiprocessor * chip.multiprocessors);
+  const double bytes = group.bytes(sizes);
+  const bool cached = bytes < (chip.sm == 86 ? 3e6 : 36e6);
+  return bytes / (per_multiprocessor * chip.multiprocessors * (cached ? 1.65 : 1));
 }
 
 double Site::epilogue_cost() const {

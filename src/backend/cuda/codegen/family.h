@@ -41,7 +41,7 @@ struct Site {
   Bindings sizes;
 
   static constexpr double clock = 1.7e9;
-  static constexpr double launch_seconds = 1.5e-6;
+  static constexpr double launch_seconds = 1e-6;
 
   int64_t operator()(const Dim& size) const { return size.evaluate(sizes); }
   /// To move every input and output once.

@@ -100,9 +100,10 @@ Module::Module(const Blob& cubin, const std::string& entry, int64_t shared_bytes
       check(api.func_set_attribute(function_, FunctionAttribute::max_dynamic_shared_bytes,
                                    static_cast<int>(shared_bytes)),
             "give a kernel its shared memory");
+      // Neighbours that agree on the split of L1 can share a multiprocessor, which dependent launch needs.
+      check(api.func_set_attribute(function_, FunctionAttribute::preferred_shared_carveout, 100),
+            "give a kernel its shared memory");
     }
-    if (std::getenv("KILN_X_CARVE") != nullptr)
-      api.func_set_attribute(function_, FunctionAttribute::preferred_shared_carveout, 100);
   } catch (...) {
     api.module_unload(module_);
     throw;

@@ -68,32 +68,30 @@ struct Tiling {
   }
 };
 
+/// The numbers are a least-squares fit to 2,600 timings of real layers on an H100.
 double estimate(const Site& site, const Problem& problem, const Tiling& tiling) {
   const auto real = [](int64_t count) { return static_cast<double>(count); };
-  const int64_t blocks = site(tiling.tiles(problem)) * tiling.split;
-  const double rounds = real(divide_up(blocks, site.chip.multiprocessors));
+  const double rounds = real(divide_up(site(tiling.tiles(problem)) * tiling.split, site.chip.multiprocessors));
   const double steps = real(divide_up(problem.steps(), tiling.split));
   const double sharing = std::min(rounds, real(tiling.resident));
 
   // A wgmma of 64 x N takes N / 2 cycles, unless reading its operands at 128 bytes a cycle takes longer.
   const double columns = real(tiling.columns);
-  const double multiplying = real(tiling.rows / 64 * problem.row_bytes / 32) * std::max(columns / 2, 16 + columns / 4);
-  const double bandwidth = blocks > site.chip.multiprocessors / 2 ? 40 : 55;
-  const double fetching = real((tiling.rows + tiling.columns / tiling.pair) * problem.row_bytes) / bandwidth;
-  const double waiting = 1100 / (real(tiling.stages) - 1 + 1e-3) / sharing;
-  const double main = steps * (std::max({multiplying, fetching, steps * rounds > real(tiling.stages) ? waiting : 0}) +
-                               0.1 * (multiplying + fetching) + 20);
+  const double multiplying =
+      0.78 * real(tiling.rows * problem.row_bytes / 2048) * std::max(columns / 2, 16 + columns / 4);
+  const double fetching = real((tiling.rows + tiling.columns / tiling.pair) * problem.row_bytes) / 89;
+  const double waiting = steps * rounds > real(tiling.stages) ? 344 / real(tiling.stages - 1) / sharing : 0;
+  const double main =
+      steps * (std::max({multiplying, fetching, waiting}) + 0.2 * fetching + 68 / sharing / real(tiling.team_size));
   const double area = real(tiling.rows * tiling.columns);
-  const double finishing =
-      area / real(tiling.split) * std::max(site.epilogue_cost() / (tiling.team_size > 1 ? 100 : 70), 0.06) + 200;
-  const double exchanging = tiling.split > 1 ? 900 + area / 8 : 0;
+  const double finishing = area / real(tiling.split) * (site.epilogue_cost() + 7) / 210;
+  const double exchanging = tiling.split > 1 ? 1160 + area / 5 : 0;
   const bool overlaps = rounds > 1 && (tiling.teams > 1 || tiling.resident > 1);
   const double cycles =
-      overlaps ? rounds * std::max(main, (main + finishing) / 2) + finishing : rounds * (main + finishing + exchanging);
-  const double busy = (cycles + (tiling.pair > 1 ? 400 : 0)) / Site::clock;
-  // A block that leaves room on its multiprocessor lets the next kernel set up beside it.
-  const double start = Site::launch_seconds + (tiling.resident > 1 ? 0.3e-6 : 0.8e-6);
-  return start + std::max(busy, site.memory_seconds()) + 0.2 * std::min(busy, site.memory_seconds());
+      overlaps ? rounds * (std::max(main, (main + finishing) / 2) + std::min(main, finishing) / 2) + finishing / 2
+               : rounds * (main + finishing + exchanging);
+  const double busy = (cycles + (tiling.pair > 1 ? 2800 : 0)) / Site::clock;
+  return Site::launch_seconds + std::max(busy, site.memory_seconds()) + 0.3 * std::min(busy, site.memory_seconds());
 }
 
 std::vector<Tiling> tilings(const Site& site, const Problem& problem) {

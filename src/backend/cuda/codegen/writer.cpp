@@ -131,8 +131,10 @@ void KernelWriter::coordinates(const Ints& rows, const Ints& columns) {
 }
 
 void KernelWriter::matrix(std::string_view name, const Matrix& matrix, const std::function<void()>& members) {
+  const std::vector<Extent> columns = merged_axes(matrix.view, matrix.columns);
   line(strf("struct {} {{\nusing T = {};", name, device_type(matrix.view.dtype)));
   constants({{"run", std::min(matrix.longest_run, adjacent_run(matrix.view, matrix.columns))},
+             {"adjacent", !columns.empty() && columns.back().stride == 1 ? 1 : 0},
              {"by_column", repeats_along(matrix.view, matrix.columns) ? 0 : 1}});
   pointer("data", matrix.pointer, matrix.view.dtype);
   offset("row", matrix.view, matrix.rows);

@@ -133,7 +133,7 @@ KERNEL(const __grid_constant__ Params p) {
   UNROLL for (int i = 0; i < 2 * row_blocks; ++i) {
     const Index query = tile_start + first_row + 8 * i + lane / 4;
     writer.rows[i] = query < queries(p) ? head * queries(p) + query : -1;
-    state.bias_rows[i] = Bias::row(p, head * queries(p) + fn::min<Index>(query, queries(p) - 1));
+    state.bias_rows[i] = Bias::row(p, head * queries(p)) + fn::min<Index>(query, queries(p) - 1) * Bias::pitch(p);
     state.peaks[i] = -infinity();
   }
   await_inputs();

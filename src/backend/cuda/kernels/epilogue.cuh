@@ -5,11 +5,17 @@
 #include "matrix.cuh"
 
 template <int V>
-DEVICE void finish(const Params& p, Index row, Index column, Index end, const Result (&results)[V],
-                   const ColumnExtras<V>& by_column, const CellExtras<V>& by_cell) {
+DEVICE PackOf<Out, V> finished(const Result (&results)[V], const ColumnExtras<V>& by_column,
+                               const CellExtras<V>& by_cell) {
   Wide<Out::T> values[V];
   UNROLL for (int i = 0; i < V; ++i) values[i] = epilogue(results[i], by_column, by_cell, i);
-  store<Out, V>(p, row, column, end, PackOf<Out, V>::of(values));
+  return PackOf<Out, V>::of(values);
+}
+
+template <int V>
+DEVICE void finish(const Params& p, Index row, Index column, Index end, const Result (&results)[V],
+                   const ColumnExtras<V>& by_column, const CellExtras<V>& by_cell) {
+  store<Out, V>(p, row, column, end, finished<V>(results, by_column, by_cell));
 }
 
 template <int V>
@@ -57,9 +63,12 @@ class TileWriter {
         const int chunk = group * Rows + row;
         const CellExtras<V> by_cell = by_cell_[chunk % ahead];
         if (chunk + ahead < chunks) fetch(p, chunk + ahead, mine);
-        if (mine(chunk) && exists(chunk)) {
-          Result values[V];
-          results(row, group, values);
+        if (!mine(chunk) || !(stores_by_rows || exists(chunk))) continue;
+        Result values[V];
+        results(row, group, values);
+        if constexpr (stores_by_rows) {
+          store_by_rows(p, rows[row], first_ + 32 * group, finished<V>(values, by_column, by_cell));
+        } else {
           finish<V>(p, rows[row], column(chunk), end_, values, by_column, by_cell);
         }
       }
@@ -84,6 +93,25 @@ class TileWriter {
 
  private:
   static constexpr int ahead = lesser(Ahead, chunks);
+  static constexpr bool stores_by_rows = V == 8 && Out::run == 1 && Out::adjacent && sizeof(Out::T) == 2;
+
+  /// Rows of an odd length allow no wide stores, and narrow ones from each lane's own chunk would be strewn over eight
+  /// rows. So the lanes trade values, and each store covers 32 adjacent columns of one row.
+  DEVICE void store_by_rows(const Params& p, Index own_row, Index first_column, const PackOf<Out, V>& pack) const {
+    const int lane = threadIdx.x % 32;
+    const Index own_offset = own_row < 0 ? lowest<Index>() : Out::row(p, own_row);
+    u16* const start = reinterpret_cast<u16*>(Out::data(p)) + Out::column(p, first_column + lane);
+#pragma unroll 2
+    for (int quad = 0; quad < 8; ++quad) {
+      u32 word = 0;
+      UNROLL for (int i = 0; i < 4; ++i) {
+        const u32 offered = __shfl_sync(~0U, pack.words[i], 4 * quad + lane / 8);
+        if (lane % 8 / 2 == i) word = offered;
+      }
+      const Index offset = __shfl_sync(~0U, own_offset, 4 * quad);
+      if (offset != lowest<Index>() && first_column + lane < end_) start[offset] = word >> (lane % 2 * 16);
+    }
+  }
 
   DEVICE Index column(int chunk) const { return first_ + (chunk / Rows * 4 + static_cast<int>(threadIdx.x % 4)) * V; }
   DEVICE bool exists(int chunk) const { return rows[chunk % Rows] >= 0 && column(chunk) < end_; }

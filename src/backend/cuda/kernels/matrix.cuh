@@ -1,6 +1,7 @@
 // Any view, seen as a matrix: some of its axes count rows and the others columns. The generator describes it with
 //   T          the stored type
 //   run        so many columns, from any multiple of it, are adjacent and aligned
+//   adjacent   true if neighbouring columns are neighbours in memory, aligned or not
 //   by_column  false if all columns are the same element
 //   data(p), row(p, r), column(p, c)   the element is data[row + column]
 #pragma once

@@ -169,13 +169,8 @@ struct Pack {
 /// constants, and every block must make it: the kernel after waits for this one alone.
 DEVICE void await_inputs() {
 #if __CUDA_ARCH__ >= 900
-#ifdef KILN_EARLY
-  asm volatile("griddepcontrol.launch_dependents;");
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-#else
   asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
-#endif
 #endif
 }
 
