@@ -48,6 +48,7 @@ Value squeeze(Call& c) {
 Value unsqueeze(Call& c) {
   const std::optional<Ints> axes = c.fixed_list("axes", 13, 1);
   if (!axes) fail("the list of axes is missing; export the model again");
+  if (axes->size() > most_axes) fail("it adds {} axes, and at most {} are supported", axes->size(), most_axes);
   return insert_axes(c[0], resolve_axes(*axes, c[0].rank() + std::ssize(*axes)));
 }
 
