@@ -16,7 +16,7 @@ DISAGREEMENTS = {
         "it counts the taps of a window that overhangs the padding, unlike ONNX Runtime"
     ),
     r"dft_inverse(_opset19)?$": "it expects its own rounding error of 2e-7 where the answer is 0",
-    r"logsoftmax_small_log_probability|sce_small_loss": "Kiln gives 0 where the logarithm is below the type's epsilon",
+    r"small_(log_probability|loss)_float(32|64)": "Kiln gives 0 where the logarithm is below the epsilon of the type",
 }
 
 
