@@ -138,7 +138,7 @@ Case& Case::cast(DType dtype) {
   return *this;
 }
 
-Case& Case::where(Array condition, Array other) {
+Case& Case::where(const Array& condition, Array other) {
   const int test = add_extra(condition.of(DType::boolean));
   value_ = epilogue_.apply(Fn::select, test, value_, add_extra(std::move(other)));
   return *this;

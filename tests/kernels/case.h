@@ -76,7 +76,7 @@ class Case {
   Case& then(Fn fn, Array extra);
   Case& cast(DType dtype);
   /// The value so far where `condition` holds, else `other`.
-  Case& where(Array condition, Array other);
+  Case& where(const Array& condition, Array other);
   /// A constant for each channel of a window operator, or else for each column.
   Array per_channel() const;
   Case& bias() { return then(Fn::add, per_channel()); }
