@@ -149,12 +149,12 @@ void Trial::reserve_scratch(size_t bytes) {
   for (const auto& contender : contenders_) contender->arguments.scratch = scratch_.get();
 }
 
-void Trial::run(const Contender& contender) {
+void Trial::run(const Contender& contender, std::unique_ptr<Program> program) {
   // Scratch holds whatever the arena last held.
   if (const size_t bytes = contender.kernel->scratch_bytes(specimen_.sizes_); bytes > 0) {
     queue_.fill(scratch_.get(), unwritten, bytes);
   }
-  const std::unique_ptr<Program> program = runtime::record_repeats(queue_, *contender.kernel, contender.arguments, 1);
+  if (program == nullptr) program = runtime::record_repeats(queue_, *contender.kernel, contender.arguments, 1);
   queue_.run(*program);
   queue_.wait();
 }
@@ -223,8 +223,14 @@ void Trial::measure_bounds(const Group& bounding) {
 std::optional<std::string> Trial::verify(const Contender& contender) {
   const DType dtype = specimen_.group_.output.dtype;
   const int64_t count = specimen_.counts_.back();
+  std::unique_ptr<Program> program;
+  try {
+    program = runtime::record_repeats(queue_, *contender.kernel, contender.arguments, 1);
+  } catch (const Failure& failure) {
+    return strf("it cannot be launched: {}", failure.what());  // Nothing has run, so the device is unharmed.
+  }
   queue_.fill(got_.get(), unwritten, count * size_of(dtype));
-  run(contender);
+  run(contender, std::move(program));
   Comparison comparison = storage_tolerance(dtype);
   comparison.got = got_.get();
   comparison.want = want_.get();

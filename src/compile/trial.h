@@ -53,7 +53,7 @@ class Trial {
 
  private:
   const Contender* enter(const Group& group, const std::string& name, std::byte* output);
-  void run(const Contender& contender);
+  void run(const Contender& contender, std::unique_ptr<Program> program = nullptr);
   void reserve_scratch(size_t bytes);
   void make_inputs();
   void check_general();

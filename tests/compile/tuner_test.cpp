@@ -144,6 +144,14 @@ TEST_F(Tuner, ASizeThatDoesNotFitIsNotTimed) {
   EXPECT_TRUE(warned("without a trial"));
 }
 
+TEST_F(Tuner, AKernelThatCannotBeLaunchedIsOnlyDropped) {
+  output(layer());
+  device->kernels = {taking("fickle", 1e-6), taking("steady", 2e-6)};
+  device->kernels[0].applies = [asked = 0](const Bindings&) mutable { return asked++ == 0; };
+  EXPECT_EQ(picks(), Names{"steady"});
+  EXPECT_TRUE(warned("cannot be launched"));
+}
+
 TEST_F(Tuner, AFaultEndsTheBuildAndBarsTheKernel) {
   output(layer());
   device->kernels = {taking("wild", 1e-6, Flaw::faults), taking("tame", 2e-6)};
