@@ -121,11 +121,10 @@ void Contest::run(Queue& queue, const Log& log) {
   if (!entrants.empty() && shortlist_.size() > 1) race(entrants, queue);
 
   std::ranges::stable_sort(entrants, {}, &Entrant::seconds);
-  outcome_.winner = outcome_.generated = outcome_.general;
-  for (auto entrant = entrants.rbegin(); entrant != entrants.rend(); ++entrant) {
-    outcome_.winner = entrant->candidate->name;
-    if (!is_vendor(outcome_.winner)) outcome_.generated = outcome_.winner;
-  }
+  const auto ours =
+      std::ranges::find_if(entrants, [](const Entrant& each) { return !is_vendor(each.candidate->name); });
+  outcome_.winner = entrants.empty() ? outcome_.general : entrants[0].candidate->name;
+  outcome_.generated = ours == entrants.end() ? outcome_.general : ours->candidate->name;
   for (const Entrant& entrant : entrants) {
     log.debug(strf("{}: {}: estimated {:.2f} us, {}", title(), entrant.candidate->name,
                    entrant.candidate->seconds * 1e6,
