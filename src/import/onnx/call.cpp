@@ -168,7 +168,8 @@ std::string_view Call::choice(std::string_view name, std::initializer_list<std::
 }
 
 Ints Call::integers(std::string_view name, std::optional<Ints> otherwise) {
-  return otherwise && !has(name) ? std::move(*otherwise) : read(name, Kind::integers).integers;
+  if (otherwise && !has(name)) return std::move(*otherwise);
+  return read(name, Kind::integers).integers;
 }
 
 std::vector<double> Call::reals(std::string_view name) { return read(name, Kind::reals).reals; }
