@@ -112,7 +112,7 @@ class FusedAttention {
                            .columns = panels.columns_of(panel),
                            .out = out + panel * panels.width,
                            .out_stride = pitch(panels.columns)};
-      sweep(*simd_, product, rows);
+      Sweep(*simd_, rows, product.columns)(product);
     }
   }
 

@@ -1,6 +1,7 @@
 #include "backend/cpu/candidates.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "backend/cpu/kernels.h"
 
@@ -84,7 +85,13 @@ class PlannedKernel : public Kernel {
 std::vector<Candidate> list_candidates(Machine& machine, const Group& group, const Bindings& sizes) {
   constexpr double cycles_per_second = 2.5e9;
   std::vector<Candidate> candidates;
-  for (const Offer& offer : offers_for(machine, group)) {
+  const Offers offers = offers_for(machine, group);
+  double best = INFINITY;
+  for (const Offer& offer : offers) best = std::min(best, offer.cycles(sizes));
+  for (const Offer& offer : offers) {
+    // A trial finds the weights in the last-level cache, but in a whole network they come from memory.
+    const double fetching = static_cast<double>(offer.grown_bytes) / memory_bytes_per_cycle;
+    if (offer.grown_bytes > 4 * machine.cache_bytes && fetching > best) continue;
     candidates.push_back({offer.name, offer.cycles(sizes) / cycles_per_second, offer.error_growth});
   }
   std::ranges::stable_sort(candidates, {}, &Candidate::seconds);

@@ -4,6 +4,7 @@
 
 #include "backend/cpu/gemm.h"
 #include "backend/cpu/kernels.h"
+#include "backend/cpu/stem.h"
 #include "backend/cpu/taps.h"
 
 namespace kiln::cpu {
@@ -63,6 +64,11 @@ class Convolution {
       add_packing(sides, phase.panels, to + phase.start, passes);
     }
   }
+
+  bool may_be_stem() const {
+    return !transposed_ && groups_ == 1 && channels_ < 8 && window_.rank() == 2 && window_.stride[1] <= 2;
+  }
+  const Panels& panels() const { return phases_[0].panels; }
 
   void plan(const Problem& problem, const float* packed, Passes& passes) const {
     const Strided& x = problem.operands[0];
@@ -175,22 +181,31 @@ void offer_conv(const Group& group, Machine& machine, Offers& offers) {
   if (group.result_dtype() != DType::f32 || !weights.constant || product(weights.shape) == 0) return;
   const Simd& simd = machine.simd;
   const Convolution unpacked(group.op, evaluate(weights.shape));
-  for (const int64_t vectors : panel_vectors(simd, unpacked.filters())) {
+  const auto offer = [&](int64_t vectors, bool stem) {
     Convolution convolution = unpacked;
     convolution.lay_out(simd.lanes, vectors);
-    const std::string name = strf("conv_{}x{}", simd.tile_rows[vectors], vectors * simd.lanes);
-    const auto cycles = [convolution, &group, &simd](const Bindings& sizes) {
+    const int64_t width = vectors * simd.lanes;
+    const auto cycles = [convolution, stem, &group, &simd](const Bindings& sizes) {
       const Shape& shape = group.output.shape;
-      return convolution.cycles(simd, product(shape).evaluate(sizes) / shape[1].evaluate(sizes));
+      const int64_t pixels = product(shape).evaluate(sizes) / shape[1].evaluate(sizes);
+      return convolution.cycles(simd, pixels) * (stem ? 0.8 : 1);
     };
     const auto load = [=, &group, &machine](Weights& store) -> Planner {
       const auto pack = [&](const Strided& from, float* to, Passes& passes) { convolution.pack(from, to, passes); };
-      const float* packed = pack_constant(machine, store, group.operands[1], strf("{} {}", name, describe(group.op)),
+      const float* packed = pack_constant(machine, store, group.operands[1], strf("{} {}", width, describe(group.op)),
                                           convolution.floats(), pack);
-      return [=](const Problem& problem, Passes& passes) { convolution.plan(problem, packed, passes); };
+      return [=](const Problem& problem, Passes& passes) {
+        if (!stem || !try_stem(problem, convolution.panels(), packed, passes))
+          convolution.plan(problem, packed, passes);
+      };
     };
-    offers.push_back({.name = name, .cycles = cycles, .load = load, .packs_operand_1 = true});
-  }
+    offers.push_back({.name = stem ? "stem" : strf("conv_{}x{}", simd.tile_rows[vectors], width),
+                      .cycles = cycles,
+                      .load = load,
+                      .packs_operand_1 = true});
+  };
+  for (const int64_t vectors : panel_vectors(simd, unpacked.filters())) offer(vectors, false);
+  if (unpacked.may_be_stem()) offer(unpacked.filters() > simd.lanes ? 2 : 1, true);
 }
 
 }  // namespace kiln::cpu

@@ -107,7 +107,7 @@ void Evaluator::run(std::span<const Patch> inputs, Patch out, int64_t rows, int6
   const int64_t widest = transposes ? block_elements / std::clamp<int64_t>(rows, 2, 16) : block_columns;
   const int64_t width = columns <= widest ? columns : even_piece(columns, widest / 16 * 16, 16);
   const int64_t pitch = width < 16 ? width : std::min(round_up(width, 16), block_elements);
-  int64_t height = block_elements / pitch;
+  int64_t height = divide(block_elements, pitch);
   if (height > 16) height = height / 16 * 16;
 
   const auto value_room = static_cast<int64_t>(instructions_.size() * sizeof(Patch) / sizeof(double));

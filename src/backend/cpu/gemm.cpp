@@ -57,7 +57,7 @@ class BlockedProduct {
             .next_panel = next.data,
             .next_left = panel == place.panel ? next_left_ : 0,
             .cold_out = last};
-        sweep(*simd_, step, rows, resident_ ? 0 : next.floats);
+        Sweep(*simd_, rows, step.columns)(step, next.floats);
         if (last) epilogue_.complete(target, out_row, rows, column, step.columns, workspace);
       }
     }
@@ -116,13 +116,14 @@ class BlockedProduct {
   }
 
   Place place_of(int64_t task) const {
-    const int64_t group = task % panel_groups_;
-    const int64_t block = task / panel_groups_ % row_blocks_;
-    const int64_t panels = product_.panels.count();
+    const int64_t line = divide(task, panel_groups_);
+    const int64_t matrix = divide(line, row_blocks_);
+    const int64_t group = task - line * panel_groups_;
+    const int64_t block = line - matrix * row_blocks_;
     const int64_t tiles = divide_up(product_.rows, tile_rows_);
-    const auto row = [&](int64_t at) { return std::min(tiles * at / row_blocks_ * tile_rows_, product_.rows); };
-    return {task / panel_groups_ / row_blocks_, row(block), row(block + 1), panels * group / panel_groups_,
-            panels * (group + 1) / panel_groups_};
+    const auto row = [&](int64_t at) { return std::min(divide(tiles * at, row_blocks_) * tile_rows_, product_.rows); };
+    const auto panel = [&](int64_t at) { return divide(product_.panels.count() * at, panel_groups_); };
+    return {matrix, row(block), row(block + 1), panel(group), panel(group + 1)};
   }
 
   Part part(int64_t matrix, size_t at, int64_t panel) const {
@@ -219,21 +220,29 @@ double product_cycles(const Simd& simd, const Panels& panels, int64_t rows) {
   return panel_cycles(0) * static_cast<double>(panels.count() - 1) + panel_cycles(panels.count() - 1);
 }
 
-void sweep(const Simd& simd, PanelProduct& product, int64_t rows, int64_t next_floats) {
-  const int64_t vectors = divide_up(product.columns, simd.lanes);
-  const int64_t tiles = divide_up(rows, simd.tile_rows[vectors]);
-  const int64_t height = rows / tiles;
-  const int64_t taller = rows - height * tiles;
-  if (next_floats == 0) {
-    product.next_panel = product.panel;
-    product.next_panel_step = 0;
-  } else {
-    const int64_t steps = std::max<int64_t>(tiles * product.taps * (product.depth / Simd::unroll), 1);
-    product.next_panel_step =
-        std::min(divide_up(next_floats * float_bytes, steps), std::max<int64_t>(vectors * simd.lanes / 16, 1) * 64);
+Sweep::Sweep(const Simd& simd, int64_t rows, int64_t columns) {
+  const int64_t vectors = divide_up(columns, simd.lanes);
+  tiles_ = divide_up(rows, simd.tile_rows[vectors]);
+  height_ = divide(rows, tiles_);
+  taller_ = rows - height_ * tiles_;
+  by_height_ = simd.multiply[vectors].data();
+}
+
+void Sweep::operator()(PanelProduct& product, int64_t next_floats) const {
+  constexpr int64_t most_lines = 8;  // A longer burst would stall the core, and the hardware fetches ahead too.
+  const int64_t chances = tiles_ * product.taps * divide_up(product.depth, 16);
+  product.next_panel_lines =
+      next_floats == 0 || chances == 0 ? 0 : std::min(divide_up(next_floats, 16 * chances), most_lines);
+  if (taller_ > 0) by_height_[height_ + 1](product, 0, taller_);
+  by_height_[height_](product, taller_ * (height_ + 1), tiles_ - taller_);
+}
+
+const Simd::Shallow* find_shallow(const Simd& simd, int64_t columns, int64_t spacing, int64_t rows) {
+  for (const Simd::Shallow& kernel : simd.shallow) {
+    if (kernel.vectors == divide_up(columns, simd.lanes) && kernel.spacing == spacing && kernel.height <= rows)
+      return &kernel;
   }
-  if (taller > 0) simd.multiply[vectors][height + 1](product, 0, taller);
-  simd.multiply[vectors][height](product, taller * (height + 1), tiles - taller);
+  return nullptr;
 }
 
 void add_product(const Product& product, const FusedEpilogue& epilogue, Passes& passes) {

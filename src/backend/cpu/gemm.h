@@ -38,8 +38,20 @@ Ints panel_vectors(const Simd& simd, int64_t columns);
 /// Estimated cycles on one core, with everything in the cache.
 double product_cycles(const Simd& simd, const Panels& panels, int64_t rows);
 
-/// Multiplies rows by one panel in register tiles, and meanwhile prefetches `next_floats` from `product.next_panel`.
-void sweep(const Simd& simd, PanelProduct& product, int64_t rows, int64_t next_floats = 0);
+/// Multiplies rows by one panel, in register tiles of nearly equal heights.
+class Sweep {
+ public:
+  Sweep(const Simd& simd, int64_t rows, int64_t columns);
+  /// Meanwhile prefetches `next_floats` from `product.next_panel`.
+  void operator()(PanelProduct& product, int64_t next_floats = 0) const;
+
+ private:
+  int64_t tiles_, height_, taller_;
+  const Simd::Multiply* by_height_;
+};
+
+/// Null if there is none for this panel, spacing and number of rows.
+const Simd::Shallow* find_shallow(const Simd& simd, int64_t columns, int64_t spacing, int64_t rows);
 
 struct Product {
   /// Sets `table[tap * rows + i]` for row `first + i` of a matrix.

@@ -9,7 +9,11 @@
 
 namespace kiln::cpu {
 
-constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+/// Many processors divide 32 bits several times as fast as 64.
+constexpr int64_t divide(int64_t a, int64_t b) {
+  return (a | b) >> 32 == 0 ? int64_t{static_cast<uint32_t>(a) / static_cast<uint32_t>(b)} : a / b;
+}
+constexpr int64_t divide_up(int64_t a, int64_t b) { return divide(a + b - 1, b); }
 constexpr int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
 /// The size of equal pieces of `count`, each a multiple of `unit`, if none should be much above `most`.
 constexpr int64_t even_piece(int64_t count, int64_t most, int64_t unit = 1) {
@@ -54,8 +58,9 @@ class Walk {
   int64_t offset(size_t view, int64_t index) const {
     int64_t offset = 0;
     for (size_t axis = sizes_.size() - 1; axis > 0; --axis) {
-      offset += index % sizes_[axis] * strides_[axis][view];
-      index /= sizes_[axis];
+      const int64_t outer = divide(index, sizes_[axis]);
+      offset += (index - outer * sizes_[axis]) * strides_[axis][view];
+      index = outer;
     }
     return offset + index * strides_[0][view];
   }

@@ -10,6 +10,9 @@
 
 namespace kiln::cpu {
 
+/// What one core can draw from main memory, roughly.
+inline constexpr double memory_bytes_per_cycle = 3.5;
+
 struct Machine {
   const Simd& simd;
   int64_t cache_bytes;
@@ -69,6 +72,8 @@ struct Offer {
   std::function<Planner(Weights& weights)> load;
   bool packs_operand_1 = false;
   double error_growth = 1;
+  /// The size of its weights, if packing multiplies them.
+  int64_t grown_bytes = 0;
 };
 
 /// Has the pool run the passes that `pack` adds to fill a constant's packed form.

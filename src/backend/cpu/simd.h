@@ -41,9 +41,9 @@ struct PanelProduct {
 
   // What to bring into the cache meanwhile.
   const float* next_panel = nullptr;
-  int64_t next_panel_step = 0;  ///< Bytes to advance for each `Simd::unroll` steps in depth.
-  int64_t next_left = 0;        ///< From a row to the one that the next tile reads.
-  bool cold_out = false;        ///< Whether `out` and the addend are likely to be far from the core.
+  int64_t next_panel_lines = 0;  ///< Cache lines of it for every 16 steps in depth.
+  int64_t next_left = 0;         ///< From a row to the one that the next tile reads; 0 for none.
+  bool cold_out = false;         ///< Whether `out` and the addend are likely to be far from the core.
 };
 
 /// A line of output pixels, each a combination of input pixels with the same channel.
@@ -67,19 +67,26 @@ struct WinogradTile {
   float* out = nullptr;
   int64_t out_line = 0, out_stride = 0;
   int64_t addend_line = 0;
+  int64_t pixels_ahead = 0;  ///< How far along its lines to prefetch.
   Finish finish;
 };
 
 enum class Fold : uint8_t { sum, max, min };
 
 struct Simd {
-  static constexpr int most_vectors = 4, most_rows = 12, unroll = 4, window_block = 8;
+  static constexpr int most_vectors = 4, most_rows = 10, window_block = 8;
 
   using Map = void (*)(const Rows* in, float* out, int64_t out_stride, int64_t rows, int64_t columns);
   /// Works on `tiles` register tiles from `first_row` on.
   using Multiply = void (*)(PanelProduct& product, int64_t first_row, int64_t tiles);
   using Slide = void (*)(const WindowLine& line);
 
+  /// For shallow products, where a pointer for each row would cost more than the arithmetic. Row r reads
+  /// `left[offsets[k] + r * spacing]`. There must be `height` rows or more, and the last ones may be computed twice.
+  struct Shallow {
+    int64_t vectors = 0, spacing = 0, height = 0;
+    void (*run)(const PanelProduct& product, const float* left, const int64_t* offsets, int64_t rows) = nullptr;
+  };
   struct Depthwise {
     int64_t width = 0, stride = 0;
     Slide run = nullptr;
@@ -88,8 +95,8 @@ struct Simd {
     int64_t size = 0;  ///< m
     /// From 9 taps, each `from_stride` apart, to the points. `count` is a whole number of vectors.
     void (*filter)(const float* from, int64_t from_stride, float* points, int64_t point_stride, int64_t count);
-    /// `pixels` is [m + 2][table_stride]. Each point gets whole vectors.
-    void (*input)(const float* const* pixels, int64_t table_stride, int64_t channels, float* points,
+    /// Reads `pixels[y * (m + 2) + x] + shift`, and prefetches `ahead` of that. Each point gets whole vectors.
+    void (*input)(const float* const* pixels, int64_t shift, int64_t ahead, int64_t channels, float* points,
                   int64_t point_stride);
     void (*output)(const WinogradTile& tile);
   };
@@ -114,11 +121,12 @@ struct Simd {
   /// By the number of vectors in the panel, then of rows in the tile.
   std::array<std::array<Multiply, most_rows + 1>, most_vectors + 1> multiply{};
   std::array<int64_t, most_vectors + 1> tile_rows{};  ///< The most for each width; 0 if the registers are too few.
+  std::array<Shallow, 6> shallow{};
   /// Keeps the multipliers busy, and returns the number of operations.
   double (*saturate)(int64_t rounds) = nullptr;
 
   /// The first has a width and a stride of 1, as the two below have.
-  std::array<Depthwise, 7> depthwise{};
+  std::array<Depthwise, 6> depthwise{};
   Slide window_max = nullptr, window_sum = nullptr;
 
   std::array<Winograd, 3> winograd{};

@@ -58,9 +58,13 @@ void Taps::fill(int64_t first, int64_t pixels, int64_t channel, const float** ta
   for (int64_t done = 0, run = 0; done < pixels; done += run) {
     std::array<int64_t, most_axes> origin;
     int64_t image = first + done;
-    run = std::min(pixels - done, outputs_[last] - image % outputs_[last]);
-    for (size_t axis = last + 1; axis-- > 0; image /= outputs_[axis])
-      origin[axis] = image % outputs_[axis] * steps_[axis];
+    for (size_t axis = last + 1; axis-- > 0;) {
+      const int64_t outer = divide(image, outputs_[axis]);
+      const int64_t position = image - outer * outputs_[axis];
+      if (axis == last) run = std::min(pixels - done, outputs_[last] - position);
+      origin[axis] = position * steps_[axis];
+      image = outer;
+    }
 
     const float** entries = table + done;
     for (const Ints& shift : shifts_) {

@@ -51,12 +51,14 @@ class TiledConvolution {
     if (!shares && balanced <= tiles_) blocks_ = balanced;
     if (shares) blocks_ = std::max(blocks_, std::min(divide_up(threads, panels_.count()), tiles_));
     block_tiles_ = divide_up(tiles_, blocks_);
-    pitch_ = round_up(panels_.depth, simd_->lanes) + (panels_.depth % 256 == 0 ? 16 : 0);
+    pitch_ = round_up(panels_.depth, 16) + (panels_.depth % 256 == 0 ? 16 : 0);
     point_stride_ = (divide_up(block_tiles_ * pitch_, 16) | 1) * 16;
     slice_ = even_piece(panels_.depth, passes.cache_bytes() / 8 / (panels_.width * 4), 16);
     resident_ = panels_.floats() * 4 <= passes.cache_bytes() / 4;
     if (shares) shared_ = passes.scratch_floats(blocks_ * panels_.taps * point_stride_);
     shares_ = shares;
+    spills_ =
+        shares || !resident_ || panels_.taps * block_tiles_ * (pitch_ + panels_.width) * 4 > passes.cache_bytes() / 2;
   }
 
   void add_to(Passes& passes) const {
@@ -79,10 +81,11 @@ class TiledConvolution {
   };
 
   Tile tile_at(int64_t tile) const {
-    const int64_t line = tile / std::ssize(xs_);
-    return {line / std::ssize(ys_), ys_[line % std::ssize(ys_)], xs_[tile % std::ssize(xs_)]};
+    const int64_t line = divide(tile, std::ssize(xs_));
+    const int64_t image = divide(line, std::ssize(ys_));
+    return {image, ys_[line - image * std::ssize(ys_)], xs_[tile - line * std::ssize(xs_)]};
   }
-  int64_t first_tile(int64_t block) const { return tiles_ * block / blocks_; }
+  int64_t first_tile(int64_t block) const { return divide(tiles_ * block, blocks_); }
   float* shared_points(int64_t block) const { return shared_ + block * panels_.taps * point_stride_; }
 
   void run_block(int64_t block, Workspace& workspace) const {
@@ -99,21 +102,38 @@ class TiledConvolution {
     }
   }
 
+  /// Far enough for memory to answer, in whole tiles.
+  int64_t pixels_ahead(int64_t channels) const { return transforms_.size * divide_up(48, channels); }
+
   void transform_input(int64_t first, int64_t end, float* points) const {
     const int64_t side = transforms_.size + 2;
-    std::array<const float*, 64> pixels;
+    const int64_t ahead = pixels_ahead(panels_.depth) * dilation_[1] * x_.strides[3];
+    const auto* data = static_cast<const float*>(x_.data);
+    // Tiles that touch no padding differ only by a shift.
+    std::array<const float*, 64> inner{}, edge{};
+    int64_t inner_origin = 0;
     for (int64_t number = first; number < end; ++number, points += pitch_) {
       const Tile tile = tile_at(number);
-      for (int64_t i = 0; i < side; ++i) {
-        const int64_t y = tile.y + i * dilation_[0] - before_[0];
-        const int64_t width = y >= 0 && y < x_.shape[2] ? x_.shape[3] : 0;
-        const int64_t line = tile.image * x_.strides[0] + y * x_.strides[2];
-        for (int64_t j = 0, x = tile.x - before_[1]; j < side; ++j, x += dilation_[1]) {
-          const bool inside = x >= 0 && x < width;
-          pixels[i * side + j] = inside ? static_cast<const float*>(x_.data) + line + x * x_.strides[3] : zeros_.data();
+      const int64_t top = tile.y - before_[0];
+      const int64_t left = tile.x - before_[1];
+      const int64_t origin = tile.image * x_.strides[0] + top * x_.strides[2] + left * x_.strides[3];
+      const auto inside = [&](int64_t i, int64_t j) {
+        const int64_t y = top + i * dilation_[0];
+        const int64_t x = left + j * dilation_[1];
+        return y >= 0 && y < x_.shape[2] && x >= 0 && x < x_.shape[3];
+      };
+      const bool whole = inside(0, 0) && inside(side - 1, side - 1);
+      auto& pixels = whole ? inner : edge;
+      if (!whole || inner[0] == nullptr) {
+        for (int64_t i = 0; i < side; ++i) {
+          for (int64_t j = 0; j < side; ++j) {
+            const int64_t offset = origin + i * dilation_[0] * x_.strides[2] + j * dilation_[1] * x_.strides[3];
+            pixels[i * side + j] = inside(i, j) ? data + offset : zeros_.data();
+          }
         }
+        if (whole) inner_origin = origin;
       }
-      transforms_.input(pixels.data(), side, panels_.depth, points, point_stride_);
+      transforms_.input(pixels.data(), whole ? origin - inner_origin : 0, ahead, panels_.depth, points, point_stride_);
     }
   }
 
@@ -126,7 +146,10 @@ class TiledConvolution {
     for (int64_t row = 0; row < rows; ++row) table[row] = points + row * pitch_;
 
     PanelProduct product{.left = table, .columns = width, .out_stride = width};
-    product.next_left = simd_->tile_rows[width / simd_->lanes] * pitch_;
+    const Sweep sweep(*simd_, rows, width);
+    const Simd::Shallow* shallow = find_shallow(*simd_, width, pitch_, rows);
+    static constexpr std::array<int64_t, 16> adjacent{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    if (spills_) product.next_left = simd_->tile_rows[width / simd_->lanes] * pitch_;
     product.panel = weights_ + panels_.start_of(panel);
     for (int64_t point = 0; point < panels_.taps; ++point) {
       product.out = sums + point * sum_stride;
@@ -134,10 +157,14 @@ class TiledConvolution {
         product.depth = std::min(slice_, panels_.depth - channel);
         product.shift = point * point_stride_ + channel;
         product.start = {channel == 0 ? nullptr : product.out, width};
-        product.cold_out = !resident_ && channel == 0;
+        product.cold_out = spills_ && channel == 0;
         const float* next = product.panel + product.depth * width;
         product.next_panel = next == weights_ + panels_.floats() ? weights_ : next;
-        sweep(*simd_, product, rows, resident_ ? 0 : product.depth * width);
+        if (shallow != nullptr) {
+          shallow->run(product, points + product.shift, adjacent.data(), rows);
+        } else {
+          sweep(product, resident_ ? 0 : product.depth * width);
+        }
         product.panel = next;
       }
     }
@@ -170,6 +197,7 @@ class TiledConvolution {
                        .out_line = line,
                        .out_stride = target.row_stride,
                        .finish = epilogue_.finish_at(pixel, column)};
+      out.pixels_ahead = pixels_ahead(out.channels);
       Rows& addend = out.finish.addend;
       out.addend_line = addend.stride * line_step;
       addend.stride *= dilation_[1];
@@ -197,7 +225,9 @@ class TiledConvolution {
   std::vector<float> zeros_;
   FusedEpilogue epilogue_;
   int64_t block_tiles_ = 0, pitch_ = 0, point_stride_ = 0, slice_ = 0;
-  bool resident_ = false, shares_ = false;
+  bool resident_ = false;  ///< Whether the weights stay in the cache.
+  bool spills_ = false;    ///< Whether a block's points and sums do not.
+  bool shares_ = false;
   float* shared_ = nullptr;  ///< [block][point][tile][channel]
 };
 
@@ -244,7 +274,8 @@ double estimate_cycles(const Group& group, const Variant& variant, const Machine
   const double sums = bytes(panels.taps * rows * panels.width);
   const auto cache = static_cast<double>(machine.cache_bytes);
   const double spilled = std::clamp((inputs + sums + std::min(weights, cache / 2)) / cache - 0.75, 0.0, 1.0);
-  const double streamed = weights / 3.5 + static_cast<double>(blocks - 1) * (weights > cache / 2 ? weights / 5 : 0) +
+  const double streamed = weights / memory_bytes_per_cycle +
+                          static_cast<double>(blocks - 1) * (weights > cache / 2 ? weights / 5 : 0) +
                           spilled * inputs * static_cast<double>(blocks * panels.count()) / 5;
   const auto vectors = static_cast<double>(
       tiles * panels.taps * (divide_up(panels.depth, panels.lanes) + divide_up(panels.columns, panels.lanes)));
@@ -286,7 +317,8 @@ void offer_winograd(const Group& group, Machine& machine, Offers& offers) {
                         &machine](const Bindings& sizes) { return estimate_cycles(group, variant, machine, sizes); },
              .load = load,
              .packs_operand_1 = true,
-             .error_growth = static_cast<double>(int64_t{1} << transforms.size)});
+             .error_growth = static_cast<double>(int64_t{1} << transforms.size),
+             .grown_bytes = panels.floats() * 4});
       }
     }
   }

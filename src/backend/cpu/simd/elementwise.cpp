@@ -213,7 +213,7 @@ float exponentiate(const float* in, float scale, const float* bias, float* out, 
                          KILN_INLINED { greatest = hn::Max(greatest, part.or_else(score(at, part), all(-infinity))); });
   greatest = hn::MaxOfLanes(floats, greatest);  // It may miss a NaN, but the sum does not.
   return sum_along(count, [&](int64_t at, auto part) KILN_INLINED {
-    const Vector power = exp_bounded(score(at, part) - greatest);
+    const Vector power = exp2((score(at, part) - greatest) * all(log2e));
     part.store(power, out + at);
     return power;
   });

@@ -1,5 +1,6 @@
-// Elementary functions, good to a few units in the last place and right for NaN and infinities. Results too small to
-// be normal floats are 0. The polynomials are minimax fits, highest power first.
+// Elementary functions, right for NaN and infinities. They are good to a few units in the last place, plus what
+// rounding the argument would do. Results too small to be normal floats are 0. The polynomials are minimax fits,
+// highest power first.
 #pragma once
 
 #include <numbers>
@@ -22,33 +23,37 @@ HWY_INLINE Vector power_of_two(Vector rounded) {
   return hn::BitCast(floats, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), rounded)));
 }
 
-/// exp(r) for |r| <= ln(2) / 2
-HWY_INLINE Vector exp_near_zero(Vector r) {
-  return polynomial(r, 0.00831253471F, 0.041890153F, 0.166671145F, 0.499992315F, 1.F, 1.F);
+inline constexpr float log2e = std::numbers::log2e_v<float>;
+
+/// For |x| <= 1 / 2.
+HWY_INLINE Vector exp2_near_zero(Vector x) {
+  return polynomial(x, 0.00133002798F, 0.0096697176F, 0.0555056001F, 0.240222815F, 0.693147181F, 1.F);
 }
 
-/// exp(x - n ln 2), where `rounded` is n + rounder.
-HWY_INLINE Vector exp_of_remainder(Vector x, Vector rounded) {
-  const Vector n = rounded - all(rounder);
-  return exp_near_zero(hn::MulAdd(n, all(2.12194440e-4F), hn::MulAdd(n, all(-0.693359375F), x)));
+/// It may be infinite from 127.5 on.
+HWY_INLINE Vector exp2(Vector x) {
+#if HWY_TARGET == HWY_AVX3
+  const Vector fraction{_mm512_reduce_ps(x.raw, _MM_FROUND_NO_EXC)};
+  return Vector{_mm512_maskz_scalef_ps(0xffff, exp2_near_zero(fraction).raw, (x - fraction).raw)};
+#else
+  x = at_most(at_least(x, all(-127)), all(128));
+  const Vector rounded = x + all(rounder);
+  return exp2_near_zero(x - (rounded - all(rounder))) * power_of_two(rounded);
+#endif
 }
 
-/// For x up to 88.3; from there to 89 it is infinite.
-HWY_INLINE Vector exp_bounded(Vector x) {
-  x = at_least(x, all(-88));
-  const Vector rounded = hn::MulAdd(x, all(std::numbers::log2e_v<float>), all(rounder));
-  return exp_of_remainder(x, rounded) * power_of_two(rounded);
-}
-
+/// Loses nothing to a large argument: ln 2 is taken off in two parts, the first of which multiplies exactly.
 HWY_INLINE Vector exp(Vector x) {
   x = at_most(at_least(x, all(-88)), all(89));
-  const Vector rounded = hn::MulAdd(x, all(std::numbers::log2e_v<float>), all(rounder));
+  const Vector rounded = hn::MulAdd(x, all(log2e), all(rounder));
+  const Vector n = rounded - all(rounder);
+  const Vector rest = hn::MulAdd(n, all(2.12194440e-4F), hn::MulAdd(n, all(-0.693359375F), x));
   const Vector held_back = hn::IfThenElseZero(x > zero(), all(1));  // 2^128 is no float, though the result may be.
-  return exp_of_remainder(x, rounded) * (held_back + all(1)) * power_of_two(rounded - held_back);
+  return exp2_near_zero(rest * all(log2e)) * (held_back + all(1)) * power_of_two(rounded - held_back);
 }
 
 /// x * sigmoid(gate)
-HWY_INLINE Vector gated(Vector x, Vector gate) { return x / (all(1) + exp_bounded(at_most(hn::Neg(gate), all(89)))); }
+HWY_INLINE Vector gated(Vector x, Vector gate) { return x / (all(1) + exp2(gate * all(-log2e))); }
 
 HWY_INLINE Vector sigmoid(Vector x) { return gated(all(1), x); }
 HWY_INLINE Vector silu(Vector x) { return gated(x, x); }
@@ -60,14 +65,14 @@ HWY_INLINE Vector gelu_tanh(Vector x) {
 
 /// tanh(log(1 + e)) = n / (n + 2), where n = e (e + 2)
 HWY_INLINE Vector mish(Vector x) {
-  const Vector e = exp_bounded(at_most(x, all(20)));
+  const Vector e = exp2(at_most(x, all(20)) * all(log2e));
   const Vector n = e * (e + all(2));
   return x * (n / (n + all(2)));
 }
 
 /// log(1 + e) = 2 atanh(e / (2 + e))
 HWY_INLINE Vector softplus(Vector x) {
-  const Vector e = exp_bounded(hn::Neg(hn::Abs(x)));
+  const Vector e = exp2(hn::Abs(x) * all(-log2e));
   const Vector s = e / (e + all(2));
   const Vector series = polynomial(s * s, 2.F / 13, 2.F / 11, 2.F / 9, 2.F / 7, 2.F / 5, 2.F / 3, 2.F);
   return hn::MulAdd(s, series, at_least(x, zero()));
@@ -77,7 +82,7 @@ HWY_INLINE Vector tanh(Vector x) {
   const Vector size = hn::Abs(x);
   const Vector small =
       size * polynomial(x * x, -0.00590585807F, 0.0208053769F, -0.0537866817F, 0.133319582F, -0.333332993F, 1.F);
-  const Vector large = all(1) - all(2) / (exp_bounded(at_most(size + size, all(40))) + all(1));
+  const Vector large = all(1) - all(2) / (exp2(size * all(2 * log2e)) + all(1));
   return hn::CopySignToAbs(hn::IfThenElse(size < all(0.6F), small, large), x);
 }
 
@@ -85,10 +90,7 @@ HWY_INLINE Vector tanh(Vector x) {
 HWY_INLINE Vector normal_tail(Vector a) {
   const Vector log2 = polynomial(a, 1.05582641e-07F, -2.78530599e-06F, 2.86016017e-05F, -0.000116435304F,
                                  -0.000329195165F, 0.00732834427F, -0.0526775808F, -0.459153202F, -1.15111047F, -1.F);
-  const Vector rounded = log2 + all(rounder);
-  const Vector fraction = log2 - (rounded - all(rounder));
-  return hn::IfThenZeroElse(a > all(6),
-                            exp_near_zero(fraction * all(std::numbers::ln2_v<float>)) * power_of_two(rounded));
+  return hn::IfThenZeroElse(a > all(6), exp2(log2));
 }
 
 HWY_INLINE Vector gelu(Vector x) {

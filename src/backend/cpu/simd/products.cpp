@@ -7,6 +7,7 @@ namespace kiln::cpu::KILN_ISA {
 namespace {
 
 constexpr int64_t line_floats = 16;
+constexpr int unroll = 4;
 
 /// As many as leave registers for a row of the panel, and for the pointers.
 constexpr int most_rows(int vectors) {
@@ -29,22 +30,24 @@ class Tile {
     KILN_UNROLL
     for (int r = 0; r < Height; ++r) left[r] = rows[r] + product.shift;
     const int64_t depth = product.depth;
-    const char* ahead = reinterpret_cast<const char*>(product.next_panel);
     int64_t k = 0;
-    for (; k + Simd::unroll <= depth; k += Simd::unroll) {
-      if (k % line_floats == 0) {
-        KILN_UNROLL
-        for (int r = 0; r < Height; ++r) prefetch_far(left[r] + k + product.next_left);
-      }
+    for (; k + unroll <= depth; k += unroll) {
+      if (k % line_floats == 0) prefetch(product, left, k);
       KILN_UNROLL
-      for (int u = 0; u < Simd::unroll; ++u, panel += Width * lanes) {
-        if (u < Width * lanes / line_floats || u == 0) prefetch_far(ahead + u * line_floats * sizeof(float));
-        step(left, k + u, panel);
-      }
-      ahead += product.next_panel_step;
+      for (int u = 0; u < unroll; ++u, panel += Width * lanes)
+        step(panel, [&](int r) KILN_INLINED { return left[r][k + u]; });
     }
-    product.next_panel = reinterpret_cast<const float*>(ahead);
-    for (; k < depth; ++k, panel += Width * lanes) step(left, k, panel);
+    for (; k < depth; ++k, panel += Width * lanes) step(panel, [&](int r) KILN_INLINED { return left[r][k]; });
+  }
+
+  template <int Spacing>
+  HWY_INLINE void accumulate_spaced(const PanelProduct& product, const float* left, const int64_t* offsets) {
+    const float* panel = product.panel;
+    for (int64_t k = 0; k < product.depth; ++k, panel += Width * lanes) {
+      const float* first = left + offsets[k];
+      asm("" : "+r"(first));  // An address of two registers would double the cost of each multiplication.
+      step(panel, [&](int r) KILN_INLINED { return first[r * Spacing]; });
+    }
   }
 
   HWY_INLINE void finish(const PanelProduct& product) {
@@ -69,13 +72,23 @@ class Tile {
     return i % Width == Width - 1 ? last_.load(from) : Whole::load(from);
   }
 
-  HWY_INLINE void step(const std::array<const float*, Height>& left, int64_t k, const float* panel) {
+  static HWY_INLINE void prefetch(PanelProduct& product, const std::array<const float*, Height>& left, int64_t k) {
+    const float* next = product.next_panel;
+    for (int64_t i = 0; i < product.next_panel_lines; ++i, next += line_floats) prefetch_far(next);
+    product.next_panel = next;
+    if (product.next_left == 0) return;
+    KILN_UNROLL
+    for (int r = 0; r < Height; ++r) prefetch_far(left[r] + k + product.next_left);
+  }
+
+  template <class Left>
+  HWY_INLINE void step(const float* panel, const Left& left) {
     std::array<Vector, Width> weights;
     KILN_UNROLL
     for (int v = 0; v < Width; ++v) weights[v] = hn::Load(floats, panel + v * lanes);
     KILN_UNROLL
     for (int r = 0; r < Height; ++r) {
-      const Vector value = all(left[r][k]);
+      const Vector value = all(left(r));
       KILN_UNROLL
       for (int v = 0; v < Width; ++v) {
         sums_[r * Width + v] = hn::MulAdd(value, weights[v], sums_[r * Width + v]);
@@ -105,13 +118,17 @@ HWY_INLINE void prefetch_tile(const float* first, int64_t stride) {
 }
 
 template <int Height, int Width>
+HWY_INLINE void prefetch_out(const PanelProduct& product, int64_t row) {
+  if (!product.cold_out) return;
+  const Rows addend = product.finish.addend;
+  if (addend.data != nullptr) prefetch_tile<Height, Width>(addend.data + row * addend.stride, addend.stride);
+  prefetch_tile<Height, Width>(product.out + row * product.out_stride, product.out_stride);
+}
+
+template <int Height, int Width>
 void multiply(PanelProduct& product, int64_t first_row, int64_t tiles) {
   for (int64_t row = first_row; row < first_row + tiles * Height; row += Height) {
-    if (product.cold_out) {
-      const Rows addend = product.finish.addend;
-      if (addend.data != nullptr) prefetch_tile<Height, Width>(addend.data + row * addend.stride, addend.stride);
-      prefetch_tile<Height, Width>(product.out + row * product.out_stride, product.out_stride);
-    }
+    prefetch_out<Height, Width>(product, row);
     Tile<Height, Width> tile(product, row);
     for (int64_t tap = 0; tap < product.taps; ++tap) {
       const float* const* rows = product.left + tap * product.table_stride + row;
@@ -121,6 +138,20 @@ void multiply(PanelProduct& product, int64_t first_row, int64_t tiles) {
     tile.finish(product);
   }
 }
+
+template <int Height, int Width, int Spacing>
+void multiply_shallow(const PanelProduct& product, const float* left, const int64_t* offsets, int64_t rows) {
+  for (int64_t next = 0; next < rows; next += Height) {
+    const int64_t row = next + Height <= rows ? next : rows - Height;
+    prefetch_out<Height, Width>(product, row + 2 * Height);  // A tile is over too soon to fetch its own.
+    Tile<Height, Width> tile(product, row);
+    tile.template accumulate_spaced<Spacing>(product, left + row * Spacing, offsets);
+    tile.finish(product);
+  }
+}
+
+template <int Width, int Spacing, int Height = registers * 3 / 4 / (registers == 32 ? 2 : Width)>
+constexpr Simd::Shallow shallow{Width, Spacing, Height, multiply_shallow<Height, Width, Spacing>};
 
 template <int Width>
 void install_width(Simd& simd) {
@@ -150,6 +181,7 @@ void install_products(Simd& simd) {
   install_width<2>(simd);
   install_width<3>(simd);
   install_width<4>(simd);
+  simd.shallow = {shallow<1, 1>, shallow<1, 2>, shallow<1, 16>, shallow<2, 1>, shallow<2, 2>, shallow<2, 16>};
   simd.saturate = saturate;
 }
 

@@ -115,7 +115,6 @@ HWY_INLINE void settle(Vector& x) {
 #endif
 }
 
-HWY_INLINE void prefetch_near(const void* address) { __builtin_prefetch(address, 0, 3); }
 /// Into the second-level cache only.
 HWY_INLINE void prefetch_far(const void* address) { __builtin_prefetch(address, 0, 2); }
 

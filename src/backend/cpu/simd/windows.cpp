@@ -71,8 +71,8 @@ constexpr Simd::Depthwise depthwise{Width, Stride, slide<Combine::weighted, Widt
 }  // namespace
 
 void install_windows(Simd& simd) {
-  simd.depthwise = {depthwise<1, 1>, depthwise<3, 1>, depthwise<3, 2>, depthwise<5, 1>,
-                    depthwise<5, 2>, depthwise<7, 1>, depthwise<7, 2>};
+  simd.depthwise = {depthwise<1, 1>, depthwise<3, 1>, depthwise<3, 2>,
+                    depthwise<5, 1>, depthwise<5, 2>, depthwise<7, 1>};
   simd.window_max = slide<Combine::max>;
   simd.window_sum = slide<Combine::sum>;
 }

@@ -124,7 +124,11 @@ template <int Side>
 HWY_INLINE auto store_points(float* points, int64_t stride) {
   return [=](int y, const Line<Side>& row) KILN_INLINED {
     KILN_UNROLL
-    for (int x = 0; x < Side; ++x) Whole::store(row[x], points + (y * Side + x) * stride);
+    for (int x = 0; x < Side; ++x) {
+      float* to = points + (y * Side + x) * stride;
+      Whole::store(row[x], to);
+      prefetch_far(to + 32);  // There are more streams than the hardware follows.
+    }
   };
 }
 
@@ -138,11 +142,15 @@ void transform_filter(const float* from, int64_t from_stride, float* points, int
 }
 
 template <int M>
-void transform_input(const float* const* pixels, int64_t table_stride, int64_t channels, float* points,
+void transform_input(const float* const* pixels, int64_t shift, int64_t ahead, int64_t channels, float* points,
                      int64_t point_stride) {
   each_vector(channels, [&](int64_t at, auto part) KILN_INLINED {
     transform_square<M + 2, M + 2, input_to_points<M>>(
-        [&](int y, int x) KILN_INLINED { return part.load(pixels[y * table_stride + x] + at); },
+        [&](int y, int x) KILN_INLINED {
+          const float* from = pixels[y * (M + 2) + x] + shift + at;
+          if (y >= 2) prefetch_far(from + ahead);
+          return part.load(from);
+        },
         store_points<M + 2>(points + at, point_stride));
   });
 }
@@ -154,19 +162,26 @@ void transform_output(const WinogradTile& given) {
   each_vector(tile.channels, [&](int64_t at, auto part) KILN_INLINED {
     const Vector bias = finish.bias != nullptr ? part.load(finish.bias + at) : zero();
     transform_square<M + 2, M, points_to_output<M>>(
-        [&](int y, int x)
-            KILN_INLINED { return Whole::load(tile.points + (y * (M + 2) + x) * tile.point_stride + at); },
+        [&](int y, int x) KILN_INLINED {
+          const float* from = tile.points + (y * (M + 2) + x) * tile.point_stride + at;
+          prefetch_far(from + 64);
+          return Whole::load(from);
+        },
         [&](int y, Line<M> row) KILN_INLINED {
           if (y >= tile.height) return;
           KILN_UNROLL
           for (int x = 0; x < M; ++x) row[x] += bias;
           apply_finish(finish, row, [&](int x) KILN_INLINED {
             if (x >= tile.width) return zero();
-            return part.load(finish.addend.data + y * tile.addend_line + x * finish.addend.stride + at);
+            const float* from = finish.addend.data + y * tile.addend_line + x * finish.addend.stride + at;
+            prefetch_far(from + tile.pixels_ahead * finish.addend.stride);
+            return part.load(from);
           });
           KILN_UNROLL
           for (int x = 0; x < M; ++x) {
-            if (x < tile.width) part.store(row[x], tile.out + y * tile.out_line + x * tile.out_stride + at);
+            float* to = tile.out + y * tile.out_line + x * tile.out_stride + at;
+            if (x < tile.width) part.store(row[x], to);
+            prefetch_far(to + tile.pixels_ahead * tile.out_stride);
           }
         });
   });
