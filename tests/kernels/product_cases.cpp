@@ -29,6 +29,7 @@ void add_matmuls(Cases& table) {
   linear("one_column", 67, 128, 1);
   linear("short_sum", 260, 8, 72);
   linear("more_tiles_than_blocks", 4500, 128, 1032).bias().residual();
+  linear("large", 6200, 1096, 2312).bias().then(Fn::gelu);
   linear("scaled_rows", 70, 64, 96).then(Fn::mul, Array{70, 1}).then(Fn::add, Array{1, 1}).then(Fn::sigmoid);
   linear("transposed_output", 72, 64, 136).into(Array{}.ordered({1, 0})).bias();
   linear("transposed_residual", 72, 64, 136).then(Fn::add, Array{72, 136}.transposed());
@@ -125,6 +126,7 @@ void add_convolutions(Cases& table) {
   conv("3x3_cropped", nhwc({2, 64, 10, 10}).inside(2, 1, 2).inside(3, 2, 1), 64, three).into(last.inside(3, 1, 1));
   conv("3x3_gated", nhwc({3, 64, 7, 7}), 64, three).then(Fn::mul, Array{3, 64, 1, 1}).then(Fn::add, Array{1, 1, 7, 7});
   conv("3x3_more_tiles_than_blocks", nhwc({6, 64, 56, 56}), 64, three).bias().relu();
+  conv("3x3_large", nhwc({9, 256, 38, 37}), 520, three).bias().residual();
   conv("5x5", nhwc({1, 32, 14, 14}), 48, window(2, 5, 1, 2)).bias();
   conv("1x7", nhwc({1, 64, 9, 17}), 64, {{1, 7}, {1, 1}, {1, 1}, {0, 3}, {0, 3}}).bias();
   conv("uneven", nhwc({2, 64, 13, 15}), 40, {{3, 2}, {1, 3}, {2, 1}, {1, 2}, {3, 0}}).bias();

@@ -108,7 +108,7 @@ std::vector<Proposal> propose_flash(const Site& site) {
       }
     }
   }
-  return likeliest(std::move(proposals), 16);
+  return likeliest(std::move(proposals), 10, 1.3);
 }
 
 Recipe write_flash(const Group& group, const Chip& /*chip*/, const Settings& settings) {

@@ -2,10 +2,12 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <fstream>
 #include <mutex>
 #include <set>
 #include <thread>
 
+#include "backend/cpu/system.h"
 #include "backend/cuda/codegen/family.h"
 #include "backend/cuda/codegen/module.h"
 #include "backend/cuda/codegen/templates.h"
@@ -55,6 +57,19 @@ Recipe comparison_recipe(DType dtype) {
                      "using Stored = {};\nusing Bits = u{};\nconstexpr int threads = {};\n#include \"compare.cuh\"\n",
                      dtype == DType::boolean ? "u8" : device_type(dtype), 8 * size_of(dtype), threads),
       .threads = threads};
+}
+
+/// For work on the kernels: their sources and cubins stay in a folder, to be read, and to be used again.
+Blob kept_or_compiled(const std::string& stem, const std::string& source, const std::function<Blob()>& compile) {
+  if (std::ifstream(stem + ".cubin")) return Blob::copy_of(map_file(stem + ".cubin").view());
+  Blob cubin = compile();
+  for (const auto& [extension, bytes] :
+       {std::pair{".cu", std::string_view(source)}, std::pair{".cubin", cubin.view()}}) {
+    FileWriter file(stem + extension);
+    file.write(bytes);
+    file.commit();
+  }
+  return cubin;
 }
 
 class Catalog final : public GeneratedKernels {
@@ -178,15 +193,9 @@ class Catalog final : public GeneratedKernels {
   Blob code_for(const std::string& source, size_t instance = 0) {
     const std::string key = key_of(source);
     if (std::optional<Blob> known = find_code(key)) return *known;
-    Blob cubin = compile_cubin(source, kernel_templates(), architecture(), instance);
-    if (const char* folder = std::getenv("KILN_CUDA_DUMP")) {
-      for (const auto& [extension, bytes] :
-           {std::pair{"cu", std::string_view(source)}, std::pair{"cubin", cubin.view()}}) {
-        FileWriter file(strf("{}/{}.{}", folder, key, extension));
-        file.write(bytes);
-        file.commit();
-      }
-    }
+    const char* folder = std::getenv("KILN_CUDA_KEEP");
+    const auto compile = [&] { return compile_cubin(source, kernel_templates(), architecture(), instance); };
+    Blob cubin = folder != nullptr ? kept_or_compiled(strf("{}/{}", folder, key), source, compile) : compile();
     const std::scoped_lock lock(mutex_);
     return code_.emplace(key, std::move(cubin)).first->second;
   }
@@ -194,7 +203,7 @@ class Catalog final : public GeneratedKernels {
   void compile_in_parallel(const std::vector<const std::string*>& sources, const Log& log) {
     std::atomic<size_t> next = 0;
     std::exception_ptr failure;
-    const size_t threads = std::min<size_t>(sources.size(), std::thread::hardware_concurrency());
+    const size_t threads = std::min<size_t>(sources.size(), cpu::usable_cores());
     const size_t instances = std::clamp<size_t>(std::min(threads / 3, sources.size() / 12), 1, 5);
     const auto work = [&](size_t thread) {
       try {

@@ -116,7 +116,7 @@ std::vector<Proposal> propose_patch(const Site& site) {
     proposals.push_back({{{"height", height}, {"width", width}, {"warps", warps}, {"resident", resident}},
                          Site::launch_seconds + 0.5e-6 + std::max(busy, site.memory_seconds()) + 0.1 * busy});
   }
-  return likeliest(std::move(proposals), 5);
+  return likeliest(std::move(proposals), 4, 1.4);
 }
 
 Recipe write_patch(const Group& group, const Chip& chip, const Settings& settings) {
@@ -170,7 +170,7 @@ std::vector<Proposal> propose_depthwise(const Site& site) {
                            Site::launch_seconds + 0.7 * site.memory_seconds() + cycles / Site::clock});
     }
   }
-  return likeliest(std::move(proposals), 12);
+  return likeliest(std::move(proposals), 8, 1.6);
 }
 
 Recipe write_depthwise(const Group& group, const Chip& /*chip*/, const Settings& settings) {

@@ -34,9 +34,10 @@ std::string Settings::text() const {
   return join(values_, " ", [](const auto& entry) { return strf("{}={}", entry.first, entry.second); });
 }
 
-std::vector<Proposal> likeliest(std::vector<Proposal> proposals, size_t count) {
+std::vector<Proposal> likeliest(std::vector<Proposal> proposals, size_t count, double margin) {
   std::ranges::stable_sort(proposals, {}, &Proposal::seconds);
   proposals.resize(std::min(proposals.size(), count));
+  while (proposals.size() > 1 && proposals.back().seconds > margin * proposals[0].seconds) proposals.pop_back();
   return proposals;
 }
 

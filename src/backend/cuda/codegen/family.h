@@ -31,8 +31,8 @@ struct Proposal {
   double seconds = 0;
 };
 
-/// At most `count` of them, the fastest first.
-std::vector<Proposal> likeliest(std::vector<Proposal> proposals, size_t count);
+/// At most `count` of them, the fastest first, and none estimated to take over `margin` times as long as that.
+std::vector<Proposal> likeliest(std::vector<Proposal> proposals, size_t count, double margin = 3);
 
 /// A group on a chip at the sizes to tune for, with the rough rates that cost models need.
 struct Site {

@@ -155,7 +155,7 @@ std::vector<Proposal> propose(const Site& site) {
                           {"stages", tiling.stages}},
                          estimate(site, *problem, tiling)});
   }
-  return proposals;
+  return likeliest(std::move(proposals), 14, 1.3);
 }
 
 /// The instruction, whose operand list grows with the tile.

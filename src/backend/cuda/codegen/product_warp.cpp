@@ -98,7 +98,7 @@ std::vector<Proposal> propose_mma(const Site& site) {
           {"stages", stages}},
          Site::launch_seconds + std::max({busy, waiting, site.memory_seconds()}) + 0.2 * (busy + waiting)});
   }
-  return likeliest(std::move(proposals), site.chip.sm == 90 && !exact ? 4 : 10);
+  return likeliest(std::move(proposals), site.chip.sm == 90 && !exact ? 3 : 8, 1.4);
 }
 
 Recipe write_mma(const Group& group, const Chip& /*chip*/, const Settings& settings) {
