@@ -102,17 +102,18 @@ def main() -> int:
     build = options.build.resolve()
     (build / "tidy").mkdir(exist_ok=True)
     sources = unchecked_sources(build, [path.resolve() for path in options.paths])
-    findings = ""
+    failed = False
     with ThreadPoolExecutor(options.jobs) as pool:
         for most in FILES_IN_A_UNIT:
             units = sorted(units_of(sources, most), key=len, reverse=True)
             if units:
                 print(f"clang-tidy: {len(sources)} files in {len(units)} units", flush=True)
-            results = list(pool.map(functools.partial(check, build), units))
-            findings += "".join(found for found, _ in results)
-            sources = sorted((source for _, again in results for source in again), key=lambda source: source.path)
-    print(findings, end="")
-    return int(bool(findings))
+            sources = []
+            for findings, again in pool.map(functools.partial(check, build), units):
+                print(findings, end="", flush=True)
+                failed |= bool(findings)
+                sources += again
+    return int(failed)
 
 
 if __name__ == "__main__":
