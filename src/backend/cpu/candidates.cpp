@@ -95,8 +95,8 @@ std::vector<Candidate> list_candidates(Machine& machine, const Group& group, con
     candidates.push_back({offer.name, offer.cycles(sizes) / cycles_per_second, offer.error_growth});
   }
   std::ranges::stable_sort(candidates, {}, &Candidate::seconds);
-  // The general kernel packs its weights on every run, so it is behind any other.
-  candidates.push_back({std::string(general_name), candidates.empty() ? 0 : 2 * candidates.back().seconds});
+  // The general kernel packs its weights on every run, so it is far behind any other.
+  candidates.push_back({std::string(general_name), candidates.empty() ? 0 : 4 * candidates.back().seconds});
   return candidates;
 }
 

@@ -91,8 +91,13 @@ class Tile {
       const Vector value = all(left(r));
       KILN_UNROLL
       for (int v = 0; v < Width; ++v) {
-        sums_[r * Width + v] = hn::MulAdd(value, weights[v], sums_[r * Width + v]);
-        settle(sums_[r * Width + v]);
+        Vector& sum = sums_[r * Width + v];
+        if constexpr (Width == 1 && lanes == 16) {
+          sum = hn::MulAdd(value, weights[v], sum);  // The broadcast becomes part of the instruction.
+          settle(sum);
+        } else {
+          multiply_into(sum, value, weights[v]);
+        }
       }
     }
   }

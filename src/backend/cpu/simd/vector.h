@@ -115,6 +115,16 @@ HWY_INLINE void settle(Vector& x) {
 #endif
 }
 
+/// sum += a * b, all in registers and in place. Left to itself, g++ adds a move to many of these.
+HWY_INLINE void multiply_into(Vector& sum, Vector a, Vector b) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+  settle(sum);
+#endif
+}
+
 /// Into the second-level cache only.
 HWY_INLINE void prefetch_far(const void* address) { __builtin_prefetch(address, 0, 2); }
 

@@ -35,10 +35,9 @@ HWY_INLINE void slide_block(const WindowLine& line, int64_t x, int64_t channel, 
       for (int tap = 0; tap < Width; ++tap) {
         if (at < tap || (at - tap) % Stride != 0 || (at - tap) / Stride >= block) continue;
         Vector& sum = sums[(at - tap) / Stride];
-        if constexpr (How == Combine::weighted) sum = hn::MulAdd(value, weights[tap], sum);
+        if constexpr (How == Combine::weighted) multiply_into(sum, value, weights[tap]);
         if constexpr (How == Combine::sum) sum += value;
         if constexpr (How == Combine::max) sum = greater_of(value, sum);
-        settle(sum);
       }
     }
   }
