@@ -4,10 +4,9 @@
 #include <charconv>
 
 #include "backend/devices.h"
+#include "compile/round_weights.h"
 #include "compile/tuner.h"
-#include "core/files.h"
 #include "optimize/simplify.h"
-#include "runtime/scheduling.h"
 
 namespace kiln {
 namespace {
@@ -19,23 +18,6 @@ void check_options(const PlanOptions& options) {
       fail("dimension \"{}\" needs least <= usual <= greatest, not {}:{}:{}", name, range.least, range.usual,
            range.greatest);
     }
-  }
-}
-
-/// Weights that a GPU holds only in FP16 take half the room in the plan too.
-void round_weights(Graph& graph, const PlanOptions& options) {
-  std::map<const std::byte*, bool> only_half;
-  for (const Buffer& buffer : runtime::schedule_for(graph, options, "cuda").buffers) {
-    if (buffer.role != Buffer::Role::constant) continue;
-    only_half.try_emplace(buffer.constant.bytes().data.get(), true).first->second &= buffer.dtype == DType::f16;
-  }
-  for (const Node& node : graph.nodes()) {
-    auto* constant = std::get_if<Constant>(&graph.value(node.id).node().op);
-    if (constant == nullptr || constant->value.dtype() != DType::f32) continue;
-    const Blob exact = constant->value.bytes();
-    if (!only_half[exact.data.get()]) continue;
-    constant->value = constant->value.converted(DType::f16);
-    release_pages(exact);
   }
 }
 

@@ -5,8 +5,12 @@
 #include <cmath>
 #include <utility>
 
+#include "runtime/scheduling.h"
+
 namespace kiln {
 namespace {
+
+using runtime::is_vendor;
 
 constexpr std::array<size_t, 4> shortlist_lengths{1, 4, 10, 32};  // By effort.
 /// A cost model is seldom wrong by more.
@@ -20,8 +24,10 @@ constexpr int most_repeats = 16;
 constexpr std::array margins{2.0, 1.5, 1.2};
 /// Slow kernels need few turns, since each of their runs already averages the noise.
 constexpr double seconds_per_effort = 0.4;
-/// A host may grant more memory than it has, and end the process later.
-constexpr double most_trial_bytes = 8e9;
+/// A trial for a GPU makes its data on the host, which may grant more memory than it has and end the process later.
+constexpr double most_trial_bytes = 4e9;
+/// A build on a CPU has 300 MB beyond a multiple of the model's size, and the program itself needs some.
+constexpr double most_host_trial_bytes = 200e6;
 
 /// A fault leaves a device failing for good; a lack of memory does not.
 bool is_alive(Queue& queue) {
@@ -32,8 +38,6 @@ bool is_alive(Queue& queue) {
     return false;
   }
 }
-
-bool is_vendor(const std::string& kernel) { return kernel.starts_with("cudnn") || kernel.starts_with("cublaslt"); }
 
 std::vector<Candidate> shortlist(const std::vector<Candidate>& candidates, int effort, bool general_is_fast) {
   double best = INFINITY;
@@ -106,9 +110,13 @@ std::vector<KernelChoice> Contest::kernels() const {
 
 void Contest::run(Queue& queue, const Log& log) {
   if (!specimen_) return;
+  if (device_->is_host() && specimen_->activation_bytes() > most_host_trial_bytes) {
+    log.info(strf("{} is too large for a trial, so the cost model chooses its kernel", title()));
+    return;
+  }
   std::optional<Trial> trial;
   try {
-    if (specimen_->bytes() > most_trial_bytes) fail_machine("its tensors are too large");
+    if (specimen_->activation_bytes() > most_trial_bytes) fail_machine("its tensors are too large");
     trial.emplace(*specimen_, *device_, queue);
   } catch (const Failure& failure) {
     const std::string place = strf("{}: tuning {}", describe(group_.origin), title());
@@ -135,7 +143,13 @@ void Contest::run(Queue& queue, const Log& log) {
 
 std::vector<Contest::Entrant> Contest::admit(Trial& trial, const Log& log) {
   std::vector<Entrant> entrants;
+  const double activations = specimen_ ? specimen_->activation_bytes() : 0;
   for (const Candidate& candidate : shortlist_) {
+    // Each form of the weights stays until the race is over. The likeliest winners have entered first.
+    if (device_->is_host() && entrants.size() > 1 &&
+        activations + static_cast<double>(trial.contender_bytes()) > most_host_trial_bytes) {
+      break;
+    }
     const Contender* contender = nullptr;
     std::optional<std::string> fault;
     std::string absence = "it does not apply here";

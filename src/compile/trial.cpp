@@ -12,6 +12,9 @@ namespace {
 constexpr int64_t guard_elements = 256;
 constexpr uint8_t unwritten = 0xFF;
 constexpr int64_t sample_count = 48;
+/// On a host, an output with more elements is compared in pieces.
+constexpr int64_t most_held_elements = 1 << 22;
+constexpr int64_t piece_elements = 1 << 18;
 
 /// Moves the view to a buffer that just holds it, at an offset no better aligned than it was. Returns that buffer's
 /// element count.
@@ -60,11 +63,12 @@ Specimen::Specimen(const Group& original, Bindings sizes, double growth, const T
   if (bounding_) bounding_general_ = general_kernel(target, *bounding_, sizes_);
 }
 
-double Specimen::bytes() const {
+double Specimen::activation_bytes() const {
   double total =
-      static_cast<double>(counts_.back()) * static_cast<double>(2 * size_of(group_.output.dtype) + sizeof(float));
+      static_cast<double>(counts_.back()) * static_cast<double>(std::max(size_of(group_.output.dtype), sizeof(float)));
   for (size_t i = 0; i < group_.input_count(); ++i) {
-    total += static_cast<double>(counts_[i]) * static_cast<double>(size_of(group_.input(i).dtype));
+    const View& view = group_.input(i);
+    if (!view.constant) total += static_cast<double>(counts_[i]) * static_cast<double>(size_of(view.dtype));
   }
   return total;
 }
@@ -76,7 +80,12 @@ std::vector<KernelChoice> Specimen::judges() const {
 }
 
 Trial::Trial(const Specimen& specimen, Device& device, Queue& queue)
-    : specimen_(specimen), device_(device), queue_(queue), weights_(buffers_, device, queue) {
+    : specimen_(specimen),
+      device_(device),
+      queue_(queue),
+      weights_(buffers_, device, queue),
+      piece_(specimen.counts_.back()) {
+  if (device.is_host() && piece_ > most_held_elements) piece_ = piece_elements;
   try {
     make_inputs();
     const size_t bytes = specimen.counts_.back() * size_of(specimen.group_.output.dtype);
@@ -86,6 +95,7 @@ Trial::Trial(const Specimen& specimen, Device& device, Queue& queue)
     ensure(general != nullptr, "a general kernel cannot run");
     run(*general);
     check_general();
+    set_aside(want_, spilled_want_, size_of(specimen.group_.output.dtype));
     if (specimen.bounding_) measure_bounds(*specimen.bounding_);
   } catch (...) {
     drain();
@@ -218,6 +228,14 @@ void Trial::measure_bounds(const Group& bounding) {
   const Contender* general = enter(bounding, specimen_.bounding_general_, bound_.get());
   ensure(general != nullptr, "a general kernel cannot run");
   run(*general);
+  set_aside(bound_, spilled_bound_, sizeof(float));
+}
+
+void Trial::set_aside(Memory& memory, std::optional<Spill>& spill, size_t element_size) {
+  const int64_t count = specimen_.counts_.back();
+  if (piece_ == count) return;
+  spill.emplace(memory.get(), count * element_size);
+  memory = device_.allocate(piece_ * element_size);
 }
 
 std::optional<std::string> Trial::verify(const Contender& contender) {
@@ -231,17 +249,27 @@ std::optional<std::string> Trial::verify(const Contender& contender) {
   }
   queue_.fill(got_.get(), unwritten, count * size_of(dtype));
   run(contender, std::move(program));
+  std::optional<std::string> fault;
+  for (int64_t first = 0; first < count && !fault; first += piece_)
+    fault = compare(first, std::min(piece_, count - first));
+  return fault;
+}
+
+std::optional<std::string> Trial::compare(int64_t first, int64_t count) {
+  const DType dtype = specimen_.group_.output.dtype;
+  if (spilled_want_) spilled_want_->read(want_.get(), first * size_of(dtype), count * size_of(dtype));
+  if (spilled_bound_) spilled_bound_->read(bound_.get(), first * sizeof(float), count * sizeof(float));
   Comparison comparison = storage_tolerance(dtype);
-  comparison.got = got_.get();
+  comparison.got = got_.get() + first * size_of(dtype);
   comparison.want = want_.get();
   comparison.bound = reinterpret_cast<const float*>(bound_.get());
   comparison.count = count;
   const std::optional<int64_t> place = device_.first_mismatch(queue_, comparison);
   if (!place) return std::nullopt;
 
-  const Tensor got = read(got_, dtype, {*place});
+  const Tensor got = read(got_, dtype, {first + *place});
   const Tensor want = read(want_, dtype, {*place});
-  const int64_t offset = *place - specimen_.group_.output.offset.value();
+  const int64_t offset = first + *place - specimen_.group_.output.offset.value();
   if (is_unwritten(want, 0) && is_floating(dtype)) return strf("it writes outside its output, at offset {}", offset);
   if (is_unwritten(got, 0)) return strf("it leaves the element at offset {} unwritten", offset);
   return strf("it gives {:.7g} at offset {}, where {:.7g} ± {:.2g} is right", got.real_at(0), offset, want.real_at(0),

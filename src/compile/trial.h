@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "compile/spill.h"
 #include "runtime/weights.h"
 
 namespace kiln {
@@ -18,8 +19,8 @@ class Specimen {
   Specimen(const Group& original, Bindings sizes, double growth, const Target& target);
 
   const Group& group() const { return group_; }
-  /// Roughly what a Trial allocates.
-  double bytes() const;
+  /// Of the output and of the inputs that are no weights: the least that a Trial needs beyond the model's own size.
+  double activation_bytes() const;
   /// The kernels that a Trial judges by. Compile them along with the candidates.
   std::vector<KernelChoice> judges() const;
 
@@ -50,6 +51,8 @@ class Trial {
   const Contender* enter(const std::string& name);
   /// Runs it, and says what is wrong, if anything: every element counts, and so does all that it must not write.
   std::optional<std::string> verify(const Contender& contender);
+  /// Of the packed weights and the scratch of all that have entered.
+  size_t contender_bytes() const { return weights_.bytes() + scratch_bytes_; }
 
  private:
   const Contender* enter(const Group& group, const std::string& name, std::byte* output);
@@ -58,6 +61,8 @@ class Trial {
   void make_inputs();
   void check_general();
   void measure_bounds(const Group& bounding);
+  void set_aside(Memory& memory, std::optional<Spill>& spill, size_t element_size);
+  std::optional<std::string> compare(int64_t first, int64_t count);
   Tensor read(const Memory& memory, DType dtype, const Ints& places);
   void drain() noexcept;
 
@@ -68,6 +73,9 @@ class Trial {
   std::vector<Memory> inputs_;   ///< On the device, once a kernel reads them unpacked.
   runtime::WeightStore weights_;
   Memory want_, bound_, got_;
+  /// On a host, large `want_` and `bound_` lie here, and hold one piece at a time.
+  std::optional<Spill> spilled_want_, spilled_bound_;
+  int64_t piece_;   ///< How many elements are compared at once.
   Memory scratch_;  ///< All kernels share it.
   size_t scratch_bytes_ = 0;
   std::vector<std::unique_ptr<Contender>> contenders_;

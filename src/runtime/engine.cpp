@@ -22,12 +22,46 @@ double distance(const Bindings& tuned_at, const Bindings& sizes) {
   return total;
 }
 
+/// The guards of Kiln's own kernels are limits on sizes, so what holds at every corner of the ranges holds between.
+bool covers_ranges(const LoadedKernel& loaded, const Group& group, const std::map<std::string, DimRange>& ranges,
+                   Bindings sizes) {
+  constexpr size_t most_symbols = 8;
+  if (is_vendor(loaded.pick.kernel) || sizes.size() > most_symbols) return false;
+  for (size_t corner = 0; corner < size_t{1} << sizes.size(); ++corner) {
+    size_t bits = corner;
+    for (auto& [name, size] : sizes) {
+      size = bits % 2 == 0 ? ranges.at(name).least : ranges.at(name).greatest;
+      bits /= 2;
+    }
+    try {
+      const auto is_empty = [&](const Dim& size) { return size.evaluate(sizes) <= 0; };
+      if (!loaded.kernel->applies(sizes) && std::ranges::none_of(group.output.shape, is_empty)) return false;
+    } catch (const Failure&) {
+      return false;  // An overflow.
+    }
+  }
+  return true;
+}
+
+bool packs_any(const Kernel& kernel, const Group& group) {
+  for (size_t i = 0; i < group.input_count(); ++i) {
+    if (kernel.packs(i)) return true;
+  }
+  return false;
+}
+
 std::vector<LoadedKernel> load_kernels(LoadedPlan& plan, const Group& group, const std::vector<Tuning::Pick>& picks,
                                        const Bindings& usual) {
-  const bool fixed = sizes_of(group, usual).empty();
+  const Bindings open = sizes_of(group, usual);
+  const bool fixed = open.empty();
+  const auto spares_fallback = [&](const LoadedKernel& each) {
+    return packs_any(*each.kernel, group) && covers_ranges(each, group, plan.dims, open);
+  };
   std::vector<LoadedKernel> loaded;
   bool has_last = false;
   for (const Tuning::Pick& pick : picks) {
+    // The general kernel would hold the weights a second time, unpacked.
+    if (pick.tuned_at.empty() && std::ranges::any_of(loaded, spares_fallback)) return loaded;
     const auto same = std::ranges::find(loaded, pick.kernel, [](const LoadedKernel& each) { return each.pick.kernel; });
     std::shared_ptr<const Kernel> kernel =
         same != loaded.end() ? same->kernel : plan.device->load({&group, pick.kernel}, *plan.weights);
@@ -52,7 +86,7 @@ std::vector<LoadedKernel> load_kernels(LoadedPlan& plan, const Group& group, con
 }  // namespace
 
 const LoadedKernel& LoadedPlan::kernel_for(size_t group, const Bindings& sizes) const {
-  const LoadedKernel* best = &kernels[group].back();
+  const LoadedKernel* best = nullptr;
   double nearest = std::numeric_limits<double>::infinity();
   for (const LoadedKernel& each : kernels[group]) {
     const double away = distance(each.pick.tuned_at, sizes);
@@ -60,6 +94,11 @@ const LoadedKernel& LoadedPlan::kernel_for(size_t group, const Bindings& sizes) 
       best = &each;
       nearest = away;
     }
+  }
+  if (best == nullptr) {
+    fail("{}: the plan has no kernel for {}; build again with a --dim range that ends there",
+         describe(schedule.groups[group].origin),
+         join(sizes, ", ", [](const auto& size) { return strf("{}={}", size.first, size.second); }));
   }
   return *best;
 }

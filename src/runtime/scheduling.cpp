@@ -54,6 +54,8 @@ std::string schedule_digest(const Schedule& schedule) {
   return digest(join(schedule.groups, "\n", [](const Group& group) { return group.signature(); }));
 }
 
+bool is_vendor(const std::string& kernel) { return kernel.starts_with("cudnn") || kernel.starts_with("cublaslt"); }
+
 Bindings sizes_of(const Group& group, const Bindings& sizes) {
   Symbols symbols;
   const auto collect = [&]<class T>(std::string_view /*name*/, const T& field) {

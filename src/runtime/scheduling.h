@@ -14,6 +14,9 @@ Schedule schedule_for(const Graph& graph, const PlanOptions& options, const std:
 /// Identifies the groups, and so whether a tuning was made for them.
 std::string schedule_digest(const Schedule& schedule);
 
+/// Whether the kernel is a library's, which may be missing or decline any size.
+bool is_vendor(const std::string& kernel);
+
 /// Those of `sizes` that the group's kernels depend on.
 Bindings sizes_of(const Group& group, const Bindings& sizes);
 

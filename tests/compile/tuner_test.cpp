@@ -4,7 +4,9 @@
 
 #include <fstream>
 
+#include "backend/devices.h"
 #include "compile/load.h"
+#include "compile/round_weights.h"
 #include "core/files.h"
 #include "support/failure.h"
 #include "support/networks.h"
@@ -197,7 +199,7 @@ TEST_F(Tuner, EachSizeRunsTheNearestKernelThatApplies) {
   const auto batch = [](const Bindings& sizes) { return static_cast<double>(sizes.at("batch")); };
   device->kernels = {{.name = "small",
                       .seconds = [=](const Bindings& sizes) { return 1e-6 * batch(sizes); },
-                      .applies = [=](const Bindings& sizes) { return batch(sizes) != 13; }},
+                      .applies = [=](const Bindings& sizes) { return batch(sizes) < 13; }},
                      {.name = "large",
                       .seconds = [](const Bindings&) { return 5e-6; },
                       .applies = [](const Bindings& sizes) { return sizes.at("batch") % 2 == 0; }}};
@@ -206,6 +208,72 @@ TEST_F(Tuner, EachSizeRunsTheNearestKernelThatApplies) {
     EXPECT_TRUE(runs_right(context, *this, {{"batch", size}}, options));
     EXPECT_EQ(context.profile().at(0).kernel, kernel);
   }
+}
+
+TEST_F(Tuner, WeightsAreHeldOnceIfATunedKernelCoversTheRanges) {
+  output(conv(input({Dim::symbol("batch"), 8, 3, 3}), 8, 3));
+  constexpr size_t once = sizeof(float) * 8 * 8 * 3 * 3;
+  device->kernels = {{.name = "limited", .applies = [](const Bindings& sizes) {
+                        return sizes.at("batch") <= 4 && sizes.at("batch") != 3;
+                      }}};
+  options.effort = 0;
+  options.dims["batch"] = {1, 1, 5};
+  runtime::Context beyond(engine_for(*this, device, options));
+  EXPECT_EQ(beyond.engine().weight_bytes(), 2 * once);
+  EXPECT_TRUE(runs_right(beyond, *this, {{"batch", 5}}, options));
+
+  options.dims["batch"] = {1, 1, 4};
+  runtime::Context within(engine_for(*this, device, options));
+  EXPECT_EQ(within.engine().weight_bytes(), once);
+  EXPECT_TRUE(runs_right(within, *this, {{"batch", 4}}, options));
+  within.set_shape(0, {3, 3, 3, 8});
+  EXPECT_TRUE(fails_with([&] { within.memory(); }, {"no kernel for batch=3", "--dim"}));
+}
+
+TEST_F(Tuner, AnOpenBatchCostsACpuNoMoreWeights) {
+  output(matmul(input({Dim::symbol("batch"), 64}), weights({64, 64})));
+  EXPECT_LT(engine_for(*this, open_cpu(1))->weight_bytes(), sizeof(float) * 2 * 64 * 64);
+}
+
+TEST_F(Tuner, ACpuComparesLargeOutputsInPiecesAndLeavesHugeOnesToTheCostModel) {
+  output(conv(input({1, 8, 512, 520}), 16));
+  output(conv(input({100, 8, 512, 520}), 16));
+  std::string said;
+  const Log all{[&](Severity, const std::string& message) { said += message + "\n"; }};
+  const std::shared_ptr<Device> cpu = open_cpu(1);
+  TimingCache cache(cache_path, all);
+  options.effort = 1;
+  tune(*graph, options, cpu->target(), cpu.get(), cache, true, all);
+  EXPECT_NE(said.find("[100,16,512,520] is too large for a trial"), std::string::npos) << said;
+  EXPECT_EQ(said.find("[1,16,512,520] is too large"), std::string::npos) << said;
+  EXPECT_EQ(said.find("without a trial"), std::string::npos) << said;
+}
+
+TEST_F(Tuner, APlanRoundsOnlyTheWeightsThatAreNeverReadExactly) {
+  const Value x = input({2, 8});
+  const Value plain = weights({8, 8});
+  const Value huge = weights({8, 8}, 1e6);
+  const Value shift = weights({1, 8});
+  const Value tied = weights({2, 8});
+  output(matmul(x, plain) + shift);
+  output(matmul(x, huge));
+  output(matmul(x, transpose(tied, {1, 0})));
+  output(x + tied);
+  options = {.precision = Precision::fp16};
+  const std::string digest = tuned().schedule_digest;
+  round_weights(*graph, options);
+  EXPECT_EQ(plain.constant()->dtype(), DType::f16);
+  for (const Value exact : {huge, shift, tied}) EXPECT_EQ(exact.constant()->dtype(), DType::f32);
+
+  std::string file;
+  write_plan({graph, options, {}, {tuned()}}, [&](std::string_view bytes) { file += bytes; });
+  const PlanData plan = read_plan(Blob::copy_of(file), "plan");
+  EXPECT_EQ(plan.tunings.at(0).schedule_digest, digest);
+  runtime::Context context(load_engine_on(plan, device, "", log));
+  EXPECT_EQ(warnings, "");
+  EXPECT_TRUE(runs_right(context, *this, {}, options));
+  runtime::Context elsewhere(load_engine_on(plan, open_cpu(1), "", log));
+  EXPECT_TRUE(runs_right(elsewhere, *this, {}, options));
 }
 
 TEST_F(Tuner, TheProgressCallbackCanCancel) {

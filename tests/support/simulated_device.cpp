@@ -68,7 +68,7 @@ class ReferenceKernel : public Kernel {
  public:
   ReferenceKernel(const Group& group, SimulatedKernel behaviour, Weights& weights)
       : group_(group), behaviour_(std::move(behaviour)) {
-    if (!std::holds_alternative<Conv>(group.op) || !group.operands[1].constant) return;
+    if (!behaviour_.packs || !std::holds_alternative<Conv>(group.op) || !group.operands[1].constant) return;
     const View& view = group.operands[1];
     const Ints shape = evaluate(view.shape);
     const auto fill = [&](std::byte* to) {
@@ -203,8 +203,8 @@ std::unique_ptr<Queue> SimulatedDevice::make_queue() { return std::make_unique<D
 std::unique_ptr<Kernel> SimulatedDevice::load(const KernelChoice& choice, Weights& weights) {
   const auto found = std::ranges::find(kernels, choice.name, &SimulatedKernel::name);
   if (found == kernels.end() ? choice.name != "general" : found->flaw == Flaw::missing) return nullptr;
-  return std::make_unique<ReferenceKernel>(*choice.group, found != kernels.end() ? *found : SimulatedKernel{"general"},
-                                           weights);
+  return std::make_unique<ReferenceKernel>(
+      *choice.group, found != kernels.end() ? *found : SimulatedKernel{.name = "general", .packs = false}, weights);
 }
 
 std::optional<int64_t> SimulatedDevice::first_mismatch(Queue& queue, const Comparison& comparison) {

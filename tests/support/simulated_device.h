@@ -28,6 +28,7 @@ struct SimulatedKernel {
   std::function<double(const Bindings&)> seconds = [](const Bindings&) { return 1e-3; };
   std::function<bool(const Bindings&)> applies = [](const Bindings&) { return true; };
   size_t scratch_bytes = 0;
+  bool packs = true;
 };
 
 /// Work waits in its queue until somebody waits for it, and time is made up. It fails the test if the host touches
