@@ -163,9 +163,7 @@ static_assert(same(Preference::alignment_b, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B
 static_assert(same(Preference::alignment_c, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES));
 static_assert(same(Preference::alignment_d, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES));
 static_assert(same(Epilogue::none, CUBLASLT_EPILOGUE_DEFAULT));
-static_assert(same(Epilogue::relu, CUBLASLT_EPILOGUE_RELU));
 static_assert(same(Epilogue::bias, CUBLASLT_EPILOGUE_BIAS));
-static_assert(same(Epilogue::bias_relu, CUBLASLT_EPILOGUE_RELU_BIAS));
 static_assert(same(reduce_in_compute_type, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE));
 static_assert(same(false, CUBLAS_OP_N) && same(true, CUBLAS_OP_T));
 static_assert(sizeof(Suggestion) == sizeof(cublasLtMatmulHeuristicResult_t));
@@ -247,7 +245,6 @@ static_assert(same(Element::f32, CUDNN_DATA_FLOAT));
 static_assert(same(Element::f16, CUDNN_DATA_HALF));
 static_assert(same(ConvolutionMode::cross_correlation, CUDNN_CROSS_CORRELATION));
 static_assert(same(PointwiseMode::add, CUDNN_POINTWISE_ADD));
-static_assert(same(PointwiseMode::relu, CUDNN_POINTWISE_RELU_FWD));
 static_assert(same(HeuristicMode::fallback, CUDNN_HEUR_MODE_FALLBACK));
 static_assert(same(HeuristicMode::quick, CUDNN_HEUR_MODE_A));
 static_assert(same(Numerics::tensor_core, CUDNN_NUMERICAL_NOTE_TENSOR_CORE));

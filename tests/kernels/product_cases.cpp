@@ -30,6 +30,9 @@ void add_matmuls(Cases& table) {
   linear("short_sum", 260, 8, 72);
   linear("more_tiles_than_blocks", 4500, 128, 1032).bias().residual();
   linear("large", 6200, 1096, 2312).bias().then(Fn::gelu);
+  product("nan_through_relu", Array{136, 64}.holding(Values::Kind::spoilt, -1, 1), Array{64, 72}.constant())
+      .bias()
+      .relu();
   linear("scaled_rows", 70, 64, 96).then(Fn::mul, Array{70, 1}).then(Fn::add, Array{1, 1}).then(Fn::sigmoid);
   linear("transposed_output", 72, 64, 136).into(Array{}.ordered({1, 0})).bias();
   linear("transposed_residual", 72, 64, 136).then(Fn::add, Array{72, 136}.transposed());
@@ -127,6 +130,8 @@ void add_convolutions(Cases& table) {
   conv("3x3_gated", nhwc({3, 64, 7, 7}), 64, three).then(Fn::mul, Array{3, 64, 1, 1}).then(Fn::add, Array{1, 1, 7, 7});
   conv("3x3_more_tiles_than_blocks", nhwc({6, 64, 56, 56}), 64, three).bias().relu();
   conv("3x3_large", nhwc({9, 256, 38, 37}), 520, three).bias().residual();
+  // Strided, since Winograd spreads a NaN over its whole tile.
+  conv("nan_through_relu", nhwc({1, 16, 24, 24}).holding(Values::Kind::spoilt, -1, 1), 64, halving).bias().relu();
   conv("5x5", nhwc({1, 32, 14, 14}), 48, window(2, 5, 1, 2)).bias();
   conv("1x7", nhwc({1, 64, 9, 17}), 64, {{1, 7}, {1, 1}, {1, 1}, {0, 3}, {0, 3}}).bias();
   conv("uneven", nhwc({2, 64, 13, 15}), 40, {{3, 2}, {1, 3}, {2, 1}, {1, 2}, {3, 0}}).bias();
