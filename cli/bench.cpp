@@ -100,7 +100,8 @@ void bench_command(const Options& options, const Log& log) {
   const Timing timing = api::at_place(options.file, [&] { return time_runs(*context, options.seconds); });
   const runtime::MemoryUse memory = context->memory();
   const size_t memory_bytes = memory.weights + memory.arena + memory.ports;
-  const std::vector<LayerProfile> layers = options.profile ? context->profile() : std::vector<LayerProfile>();
+  std::vector<LayerProfile> layers;
+  if (options.profile) layers = api::at_place(options.file, [&] { return context->profile(); });
   const Device& device = context->engine().device();
 
   Json::Members shapes;

@@ -54,11 +54,11 @@ std::vector<std::string> read_labels(const std::string& path) {
   return labels;
 }
 
-bool holds_scores(const Tensor& tensor, size_t classes) {
+bool holds_scores(const Type& type, size_t classes) {
   const auto count = static_cast<int64_t>(classes);
-  const Ints& shape = tensor.shape();
-  return is_floating(tensor.dtype()) && std::ranges::count(shape, count) > 0 &&
-         tensor.count() == (shape.size() == 1 ? count : shape[0] * count);
+  const Ints shape = evaluate(type.shape);
+  return is_floating(type.dtype) && std::ranges::count(shape, count) > 0 &&
+         element_count(shape) == (shape.size() == 1 ? count : shape[0] * count);
 }
 
 std::vector<std::vector<RankedClass>> top_classes(const Tensor& scores, size_t classes, size_t count) {

@@ -16,8 +16,8 @@ struct RankedClass {
   double probability = 0;
 };
 
-/// Whether the tensor is [classes] or [N, classes], further axes of size 1 aside.
-bool holds_scores(const Tensor& tensor, size_t classes);
+/// Whether a tensor of this type is [classes] or [N, classes], further axes of size 1 aside.
+bool holds_scores(const Type& type, size_t classes);
 
 /// The likeliest classes of each sample. Scores that are not probabilities already go through a softmax.
 std::vector<std::vector<RankedClass>> top_classes(const Tensor& scores, size_t classes, size_t count);

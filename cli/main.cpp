@@ -3,6 +3,7 @@
 
 #include <CLI/CLI.hpp>
 #include <array>
+#include <cmath>
 #include <csignal>
 
 #include "commands.h"
@@ -13,6 +14,8 @@ namespace {
 
 constexpr int exit_bad_input = 2;
 constexpr int exit_machine_fault = 3;
+constexpr double most_seconds = 86400;
+constexpr std::string_view command_names = "build, run, bench, inspect or doctor";
 
 using Kind = api::Option::Kind;
 
@@ -26,8 +29,17 @@ CLI::Option* add_text_option(CLI::App& command, const std::string& name, std::st
   return command.add_option(name, callback, std::string(help))->type_name(std::string(form))->take_all();
 }
 
+/// An empty name is more often a script's unset variable than a wish for no file.
+CLI::Option* add_file_option(CLI::App& command, const char* name, const char* form, const char* help,
+                             std::string& path) {
+  const auto objection = [](const std::string& text) -> std::string {
+    return text.empty() ? "the file name is empty" : "";
+  };
+  return command.add_option(name, path, help)->type_name(form)->check(objection);
+}
+
 void add_input_options(CLI::App& command, Options& options) {
-  command.add_option("--inputs", options.inputs_archive, "Arrays keyed by input name")->type_name("IN.npz");
+  add_file_option(command, "--inputs", "IN.npz", "Arrays keyed by input name", options.inputs_archive);
   add_text_option(command, "--input", "[NAME=]FILE", "An .npy file, raw bytes, or a JPEG, PNG or BMP; repeatable",
                   [&options](const std::string& text) { options.input_files.push_back(text); });
 }
@@ -63,7 +75,7 @@ void parse_and_run(int argc, char** argv) {
     added.callback([&chosen, action] { chosen = action; });
     added.option_defaults()->take_last();
     if (file != nullptr)
-      added.add_option(file, options.file, "The file, told apart by its content")->type_name("")->required();
+      add_file_option(added, file, "", "The file, told apart by its content", options.file)->required();
     added.add_flag("--json", options.json, "Print the result as one JSON object");
     added.add_flag("-v,--verbose", verbose, "Say more");
     added.add_flag("-q,--quiet", quiet, "Say only what goes wrong");
@@ -71,21 +83,19 @@ void parse_and_run(int argc, char** argv) {
   };
 
   CLI::App& build = command("build", "Turn a model into a plan", "MODEL", build_command);
-  build.add_option("-o", options.plan_file, "The plan to write")->type_name("PLAN")->required();
+  add_file_option(build, "-o", "PLAN", "The plan to write", options.plan_file)->required();
   add_request_options(build, options, Kind::image);
 
   CLI::App& run = command("run", "Run a model or a plan once", "MODEL|PLAN", run_command);
-  run.add_option("--save", options.save_file, "Write the outputs")->type_name("OUT.npz");
-  run.add_option("--labels", options.labels_file, "Name the top classes; one label a line")->type_name("FILE");
+  add_file_option(run, "--save", "OUT.npz", "Write the outputs", options.save_file);
+  add_file_option(run, "--labels", "FILE", "Name the top classes; one label a line", options.labels_file);
   add_input_options(run, options);
   add_request_options(run, options, Kind::image);
 
   CLI::App& bench =
       command("bench", "Time a model or a plan; inputs not given are random", "MODEL|PLAN", bench_command);
   bench.add_flag("--profile", options.profile, "Also time each layer");
-  bench.add_option("--seconds", options.seconds, "How long to measure; default 1")
-      ->check(CLI::Range(0.0, 86400.0).description(""))
-      ->type_name("S");
+  bench.add_option("--seconds", options.seconds, "How long to measure; default 1")->type_name("S");
   add_input_options(bench, options);
   add_request_options(bench, options, Kind::image);
 
@@ -102,9 +112,13 @@ void parse_and_run(int argc, char** argv) {
     return;
   } catch (const CLI::ParseError& error) {
     const std::vector<CLI::App*> commands = app.get_subcommands();
-    fail("{}; see `kiln {}--help`", error.what(), commands.empty() ? "" : commands[0]->get_name() + " ");
+    if (!commands.empty()) fail("{}; see `kiln {} --help`", error.what(), commands[0]->get_name());
+    fail("\"{}\" is no command; give {}, or see `kiln --help`", argv[1], command_names);
   }
-  if (chosen == nullptr) fail("give a command: build, run, bench, inspect or doctor; see `kiln --help`");
+  if (chosen == nullptr) fail("give a command: {}; see `kiln --help`", command_names);
+  if (std::isnan(options.seconds) || options.seconds < 0 || options.seconds > most_seconds) {
+    fail("--seconds is from 0 to {}, not {}", most_seconds, options.seconds);
+  }
   chosen(options, console_log(verbose ? Severity::debug : quiet ? Severity::error : Severity::info));
 }
 

@@ -5,6 +5,8 @@
 #include "compile/load.h"
 #include "core/files.h"
 #include "feed.h"
+#include "runtime/scheduling.h"
+#include "runtime/shapes.h"
 
 namespace kiln::cli {
 namespace {
@@ -15,16 +17,15 @@ Sizes as_passed(const Sizes& shape, const PlanOptions& options) {
   return options.channels_last_io && shape.size() == 4 ? Sizes{shape[0], shape[2], shape[3], shape[1]} : shape;
 }
 
-std::vector<Port> passed_inputs(const Graph& graph, const PlanOptions& options) {
-  std::vector<Port> inputs = api::inputs_of(graph);
-  for (Port& port : inputs) {
+std::vector<Port> passed_ports(std::vector<Port> ports, const PlanOptions& options) {
+  for (Port& port : ports) {
     port.type.shape = as_passed(port.type.shape, options);
     if (options.half_io && port.type.dtype == DType::f32) port.type.dtype = DType::f16;
   }
-  return inputs;
+  return ports;
 }
 
-/// What the given inputs say of the open dimensions. What does not fit is left for the context to explain.
+/// What the given inputs say of the open dimensions. What does not fit is left for `checked_values` to explain.
 Bindings given_sizes(const Feed& feed, const std::vector<Port>& inputs, const PlanOptions& options) {
   Bindings sizes;
   for (size_t index = 0; index < inputs.size(); ++index) {
@@ -48,68 +49,111 @@ Feed checked_feed(const Options& options, const std::vector<Port>& inputs, Missi
   return feed;
 }
 
-struct PlanAndFeed {
+/// The value of every input. All that a run would refuse is refused here, since a build or a load may take minutes.
+std::vector<Tensor> checked_values(const Graph& graph, const PlanOptions& chosen, const image::Settings& image_options,
+                                   const Feed& feed, const std::string& name, const OutputCheck& check_outputs) {
+  const std::vector<Port> inputs = passed_ports(api::inputs_of(graph), chosen);
+  const auto preprocessing = api::at_place(name, [&] { return image::Preprocessing::from(image_options); });
+  const auto ranges = api::at_place(name, [&] { return runtime::dim_ranges(graph, chosen); });
+  Bindings sizes = given_sizes(feed, inputs, chosen);
+  for (const auto& [dim, range] : ranges) sizes.emplace(dim, range.usual);
+
+  runtime::InputShapes shapes(inputs, ranges, graph);
+  std::vector<GivenInput> usual(inputs.size(), {.file = name});
+  const auto given = [&](size_t index) -> const GivenInput& {
+    return feed.contains(index) ? feed.at(index) : usual[index];
+  };
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    usual[index].fixed_shape = evaluate(inputs[index].type.shape, sizes);
+    const Ints shape = given(index).shape(inputs[index], chosen.channels_last_io);
+    api::at_place(given(index).file, [&] { shapes.set(index, shape); });
+  }
+  sizes = api::at_place(name, [&] { return shapes.solve(); });
+
+  std::vector<Port> outputs = passed_ports(api::outputs_of(graph), chosen);
+  for (Port& port : outputs) {
+    port.type.shape = to_shape(api::at_place(name, [&] { return evaluate(port.type.shape, sizes); }));
+  }
+  if (check_outputs) check_outputs(outputs);
+
+  std::vector<Tensor> values(inputs.size());
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    values[index] = given(index).tensor(inputs[index], chosen.channels_last_io, preprocessing);
+  }
+  return values;
+}
+
+struct PlanAndInputs {
   PlanData plan;
-  Feed feed;
+  std::vector<Tensor> values;
   DeviceRequest device;
 };
 
-PlanAndFeed open_plan_file(const ModelSource& source, const Options& options, MissingInputs missing) {
+PlanAndInputs open_plan_file(const ModelSource& source, const Options& options, MissingInputs missing,
+                             const OutputCheck& check_outputs) {
   refuse_build_flags(options);
   PlanData plan = read_plan(source.bytes, source.name);
   for (const auto& [key, value] : options.request.preprocessing) plan.metadata[key] = value;
-  const std::vector<Port> inputs = passed_inputs(*plan.graph, plan.options);
+  const std::vector<Port> inputs = passed_ports(api::inputs_of(*plan.graph), plan.options);
   Feed feed = checked_feed(options, inputs, missing);
   for (const auto& fixed : options.request.import.shapes) {
     const size_t index = api::at_place(source.name, [&] { return api::port_named(inputs, fixed.first, "input"); });
     feed.try_emplace(index, GivenInput{.file = source.name}).first->second.fixed_shape =
         as_passed(fixed.second, plan.options);
   }
-  return {std::move(plan), std::move(feed), options.request.settings.device};
+  auto values = checked_values(*plan.graph, plan.options, plan.metadata, feed, source.name, check_outputs);
+  return {std::move(plan), std::move(values), options.request.settings.device};
 }
 
-PlanAndFeed build_for_feed(const ModelSource& source, const Options& options, MissingInputs missing, const Log& log) {
+PlanAndInputs build_for_feed(const ModelSource& source, const Options& options, MissingInputs missing,
+                             const OutputCheck& check_outputs, const Log& log) {
   api::BuildRequest request = options.request;
   PlanOptions& chosen = request.settings.options;
   const std::unique_ptr<Graph> graph = import_model(source, request.import, log);
-  const std::vector<Port> inputs = passed_inputs(*graph, chosen);
-  Feed feed = checked_feed(options, inputs, missing);
+  const std::vector<Port> inputs = passed_ports(api::inputs_of(*graph), chosen);
+  const Feed feed = checked_feed(options, inputs, missing);
+  auto values = checked_values(*graph, chosen, request.preprocessing, feed, source.name, check_outputs);
   for (const auto& [name, size] : given_sizes(feed, inputs, chosen)) {
     chosen.dims.emplace(name, DimRange{size, size, size});
   }
   PlanData plan = api::build_network(*graph, source.name, request, log);
   DeviceRequest device = request.settings.device;
   if (device.device == "auto") device.device = plan.tunings.at(0).kind;  // The build has chosen, and said so.
-  return {std::move(plan), std::move(feed), device};
+  return {std::move(plan), std::move(values), device};
 }
 
-void set_inputs(runtime::Context& context, const PlanAndFeed& opened, const std::string& name) {
-  const PlanOptions& options = opened.plan.options;
-  const auto preprocessing = image::Preprocessing::from(opened.plan.metadata);
-  const std::vector<Port>& inputs = context.engine().inputs();
-  Bindings sizes = given_sizes(opened.feed, inputs, options);
-  for (const auto& [dim, range] : context.engine().dims()) sizes.emplace(dim, range.usual);
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    const Port& port = inputs[index];
-    const GivenInput usual{.file = name, .fixed_shape = evaluate(port.type.shape, sizes)};
-    const GivenInput& given = opened.feed.contains(index) ? opened.feed.at(index) : usual;
-    const Tensor value = given.tensor(port, options.channels_last_io, preprocessing);
-    api::at_place(given.file, [&] { api::set_tensor(context, index, value); });
+bool is_same_file(const std::string& path, const struct stat& file) {
+  struct stat other{};
+  return stat(path.c_str(), &other) == 0 && other.st_dev == file.st_dev && other.st_ino == file.st_ino;
+}
+
+/// An `--input` is listed under every path that it could mean.
+std::vector<std::string> files_read(const Options& options) {
+  std::vector<std::string> paths{options.file, options.inputs_archive, options.labels_file};
+  for (const std::string& text : options.input_files) {
+    paths.push_back(text);
+    for (size_t sign = text.find('='); sign != std::string::npos; sign = text.find('=', sign + 1)) {
+      paths.push_back(text.substr(sign + 1));
+    }
   }
+  return paths;
 }
 
 }  // namespace
 
-std::unique_ptr<runtime::Context> prepare_context(const Options& options, MissingInputs missing, const Log& log) {
+std::unique_ptr<runtime::Context> prepare_context(const Options& options, MissingInputs missing, const Log& log,
+                                                  const OutputCheck& check_outputs) {
   const ModelSource source = ModelSource::from_file(options.file);
-  const PlanAndFeed opened = looks_like_plan(source.bytes.view()) ? open_plan_file(source, options, missing)
-                                                                  : build_for_feed(source, options, missing, log);
-  auto context = api::at_place(options.file, [&] {
-    return std::make_unique<runtime::Context>(
+  const PlanAndInputs opened = looks_like_plan(source.bytes.view())
+                                   ? open_plan_file(source, options, missing, check_outputs)
+                                   : build_for_feed(source, options, missing, check_outputs, log);
+  return api::at_place(options.file, [&] {
+    auto context = std::make_unique<runtime::Context>(
         load_engine(opened.plan, opened.device, options.request.settings.timing_cache, log));
+    for (size_t index = 0; index < opened.values.size(); ++index)
+      api::set_tensor(*context, index, opened.values[index]);
+    return context;
   });
-  set_inputs(*context, opened, options.file);
-  return context;
 }
 
 void refuse_build_flags(const Options& options) {
@@ -119,11 +163,10 @@ void refuse_build_flags(const Options& options) {
 }
 
 void check_destination(const std::string& path, const Options& options) {
-  struct stat destination{}, source{};
+  struct stat destination{};
   if (stat(path.c_str(), &destination) == 0) {
-    if (stat(options.file.c_str(), &source) == 0 && source.st_dev == destination.st_dev &&
-        source.st_ino == destination.st_ino) {
-      fail("{}: is the file being read; write to another name", path);
+    for (const std::string& source : files_read(options)) {
+      if (is_same_file(source, destination)) fail("{}: is a file being read; write to another name", path);
     }
     if (S_ISFIFO(destination.st_mode)) return;  // Its reader would take a trial for the whole.
   }

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "commands.h"
 
@@ -10,13 +12,17 @@ namespace kiln::cli {
 
 enum class MissingInputs : uint8_t { refused, random };
 
+/// Sees the outputs, with the sizes that they will have, before anything slow is done.
+using OutputCheck = std::function<void(const std::vector<Port>&)>;
+
 /// Loads the plan, or builds the model for the sizes of the given inputs, and sets every input.
-std::unique_ptr<runtime::Context> prepare_context(const Options& options, MissingInputs missing, const Log& log);
+std::unique_ptr<runtime::Context> prepare_context(const Options& options, MissingInputs missing, const Log& log,
+                                                  const OutputCheck& check_outputs = {});
 
 /// Fails if the options ask of a plan what only a build can do.
 void refuse_build_flags(const Options& options);
 
-/// Fails before the work rather than after it if the file cannot be written, or is the one being read.
+/// Fails before the work rather than after it if the file cannot be written, or is one being read.
 void check_destination(const std::string& path, const Options& options);
 
 }  // namespace kiln::cli

@@ -29,7 +29,7 @@ std::string first_values(const Tensor& tensor) {
 
 void print_output(const std::string& name, const Tensor& tensor, const std::vector<std::string>& labels) {
   print_line(strf("{} {}:{}", name, tensor.type().text(), first_values(tensor)));
-  if (labels.empty() || !holds_scores(tensor, labels.size())) return;
+  if (labels.empty() || !holds_scores(tensor.type(), labels.size())) return;
   const auto samples = top_classes(tensor, labels.size(), classes_shown);
   for (size_t sample = 0; sample < samples.size(); ++sample) {
     if (samples.size() > 1) print_line(strf("sample {}:", sample));
@@ -43,7 +43,7 @@ void print_output(const std::string& name, const Tensor& tensor, const std::vect
 
 Json output_json(const std::string& name, const Tensor& tensor, const std::vector<std::string>& labels) {
   Json::Members members{{"name", name}, {"type", name_of(tensor.dtype())}, {"shape", Json::list(tensor.shape())}};
-  if (!labels.empty() && holds_scores(tensor, labels.size())) {
+  if (!labels.empty() && holds_scores(tensor.type(), labels.size())) {
     const auto named = [&](const RankedClass& entry) {
       return Json::object({{"class", entry.index}, {"label", labels[entry.index]}, {"probability", entry.probability}});
     };
@@ -53,31 +53,30 @@ Json output_json(const std::string& name, const Tensor& tensor, const std::vecto
   return Json::object(members);
 }
 
+void check_labels(const std::string& file, size_t count, const std::vector<Port>& outputs) {
+  const auto is_labelled = [&](const Port& port) { return holds_scores(port.type, count); };
+  if (count == 0 || std::ranges::any_of(outputs, is_labelled)) return;
+  fail("{}: has {} labels, but no output has that many classes: {}; give one label for each class", file, count,
+       join(outputs, ", ", [](const Port& port) { return strf("\"{}\" is {}", port.name, port.type.text()); }));
+}
+
 }  // namespace
 
 void run_command(const Options& options, const Log& log) {
   const auto labels = options.labels_file.empty() ? std::vector<std::string>() : read_labels(options.labels_file);
   if (!options.save_file.empty()) check_destination(options.save_file, options);
-  const std::unique_ptr<runtime::Context> context = prepare_context(options, MissingInputs::refused, log);
+  const std::unique_ptr<runtime::Context> context =
+      prepare_context(options, MissingInputs::refused, log,
+                      [&](const std::vector<Port>& ports) { check_labels(options.labels_file, labels.size(), ports); });
 
   NamedTensors outputs;
   api::at_place(options.file, [&] {
     context->enqueue();
-    for (size_t index = 0; index < context->engine().outputs().size(); ++index) {
-      const Port& port = context->engine().outputs()[index];
-      const bool repeated = std::ranges::count(outputs, port.name, &NamedTensors::value_type::first) > 0;
-      if (!repeated) outputs.emplace_back(port.name, context->output(index));
-    }
+    for (const Port& port : context->engine().outputs())
+      outputs.emplace_back(port.name, context->output(outputs.size()));
   });
   if (!options.save_file.empty()) write_npz(options.save_file, outputs);
 
-  const auto is_labelled = [&](const auto& output) { return holds_scores(output.second, labels.size()); };
-  if (!labels.empty() && std::ranges::none_of(outputs, is_labelled)) {
-    fail("{}: has {} labels, but no output has that many classes: {}; give one label for each class",
-         options.labels_file, labels.size(), join(outputs, ", ", [](const auto& output) {
-           return strf("\"{}\" is {}", output.first, output.second.type().text());
-         }));
-  }
   if (options.json) {
     const Json list =
         Json::list(outputs, [&](const auto& output) { return output_json(output.first, output.second, labels); });

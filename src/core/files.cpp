@@ -5,9 +5,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <cerrno>
+#include <climits>
 #include <cstdlib>
+#include <random>
 #include <system_error>
 #include <utility>
 
@@ -27,9 +30,26 @@ struct Unmap {
                 strf("{}: cannot {} it: {}", path, action, std::generic_category().message(code)));
 }
 
+std::string folder_of(const std::string& path) {
+  const size_t slash = path.rfind('/');
+  return slash == std::string::npos ? "./" : path.substr(0, slash + 1);
+}
+
+std::string link_to(int descriptor) { return strf("/proc/self/fd/{}", descriptor); }
+
+/// A file without a name leaves nothing behind, however the process ends. Null where the system cannot make one.
+std::FILE* open_unnamed(const std::string& folder) {
+  const int descriptor = open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+  if (descriptor < 0) return nullptr;
+  std::FILE* file = access(link_to(descriptor).c_str(), F_OK) == 0 ? fdopen(descriptor, "wb") : nullptr;
+  if (file == nullptr) close(descriptor);
+  return file;
+}
+
 }  // namespace
 
 Blob map_file(const std::string& path) {
+  if (path.empty()) fail("the file name is empty");
   struct stat status{};
   if (stat(path.c_str(), &status) != 0) fail_file(path, "open", errno);
   if (!S_ISREG(status.st_mode)) fail("{}: is {}, not a file", path, S_ISDIR(status.st_mode) ? "a folder" : "a stream");
@@ -50,14 +70,23 @@ void release_pages(const Blob& bytes) {
   madvise(const_cast<std::byte*>(bytes.data.get()) - lead, bytes.size + lead, MADV_DONTNEED);
 }
 
-FileWriter::FileWriter(std::string path) : path_(std::move(path)) {
+FileWriter::FileWriter(std::string path) : path_(std::move(path)), target_(path_) {
   static std::atomic<int> serial;
+  if (path_.empty()) fail("the file name is empty");
   struct stat status{};
-  if (stat(path_.c_str(), &status) != 0 || S_ISREG(status.st_mode)) {
-    temporary_ = strf("{}.{}-{}.part", path_, getpid(), serial++);
+  const bool exists = stat(path_.c_str(), &status) == 0;
+  if (!exists && errno != ENOENT) fail_file(path_, "write", errno);
+  std::array<char, PATH_MAX> resolved{};
+  const bool replaces = exists && S_ISREG(status.st_mode) && realpath(path_.c_str(), resolved.data()) != nullptr;
+  if (replaces) target_ = resolved.data();
+  if (replaces || !exists) {
+    temporary_ = strf("{}kiln-{}-{}-{:x}.part", folder_of(target_), getpid(), serial++, std::random_device()());
+    file_ = open_unnamed(folder_of(target_));
+    unnamed_ = file_ != nullptr;
   }
-  file_ = std::fopen((temporary_.empty() ? path_ : temporary_).c_str(), "wb");
+  if (!unnamed_) file_ = std::fopen((temporary_.empty() ? path_ : temporary_).c_str(), "wbe");
   if (file_ == nullptr) fail_file(path_, "write", errno);
+  if (replaces) fchmod(fileno(file_), status.st_mode & ACCESSPERMS);
 }
 
 FileWriter::~FileWriter() {
@@ -71,8 +100,13 @@ void FileWriter::write(std::string_view bytes) {
 }
 
 void FileWriter::commit() {
+  if (std::fflush(file_) != 0) fail_file(path_, "write", errno);
+  if (unnamed_ &&
+      linkat(AT_FDCWD, link_to(fileno(file_)).c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) != 0) {
+    fail_file(path_, "write", errno);
+  }
   if (std::fclose(std::exchange(file_, nullptr)) != 0) fail_file(path_, "write", errno);
-  if (!temporary_.empty() && std::rename(temporary_.c_str(), path_.c_str()) != 0) fail_file(path_, "write", errno);
+  if (!temporary_.empty() && std::rename(temporary_.c_str(), target_.c_str()) != 0) fail_file(path_, "write", errno);
   temporary_.clear();
 }
 

@@ -16,7 +16,7 @@ Blob map_file(const std::string& path);
 /// Bytes that are not part of a mapped file are left alone.
 void release_pages(const Blob& bytes);
 
-/// Writes under a temporary name, so that an existing file stays as it was until `commit`.
+/// Writes a temporary file, so that an existing one stays as it was until `commit`. Links to it and its mode are kept.
 class FileWriter {
  public:
   explicit FileWriter(std::string path);
@@ -29,7 +29,9 @@ class FileWriter {
 
  private:
   std::string path_;
+  std::string target_;     ///< The path with its links followed.
   std::string temporary_;  ///< Empty for a device or a pipe, which is written in place.
+  bool unnamed_ = false;   ///< The file gets its temporary name only in `commit`.
   std::FILE* file_ = nullptr;
 };
 

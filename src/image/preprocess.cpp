@@ -150,6 +150,10 @@ Tensor preprocess(std::span<const Pixels> images, const Preprocessing& how, cons
   const Strided whole = result.strided();
   const int64_t channels = whole.shape[axes.channel], height = whole.shape[axes.height],
                 width = whole.shape[axes.width];
+  const auto is_uniform = [](const std::array<double, 3>& each) { return each[0] == each[1] && each[0] == each[2]; };
+  if (channels == 1 && !(is_uniform(how.mean) && is_uniform(how.deviation))) {
+    fail("{} has one channel, but --mean or --std is for three; give one number", input.text());
+  }
   const double scale = how.scale.value_or(is_floating(input.dtype) ? 1.0 / 255 : 1.0);
 
   Tensor plane(DType::f32, {height, width});

@@ -53,7 +53,10 @@ size_t bytes_of(DType dtype, const Ints& shape) { return element_count(shape) * 
 
 struct Context::State {
   State(std::shared_ptr<const Engine> owner, const LoadedPlan& loaded)
-      : engine(std::move(owner)), plan(loaded), shapes(loaded), queue(loaded.device->make_queue()) {
+      : engine(std::move(owner)),
+        plan(loaded),
+        shapes(loaded.schedule.inputs, loaded.dims, loaded.checks),
+        queue(loaded.device->make_queue()) {
     for (const Port& port : plan.schedule.inputs) slots.push_back({&port, true});
     for (const Port& port : plan.schedule.outputs) slots.push_back({&port, false});
     addresses.resize(slots.size());

@@ -11,7 +11,7 @@ namespace {
 
 bool InputShapes::set(size_t input, const Ints& shape) {
   if (given_[input] == shape) return false;
-  const Port& port = plan_.schedule.inputs[input];
+  const Port& port = inputs_[input];
   if (shape.size() != port.type.shape.size()) {
     fail_shape(port, shape, strf("it has {} axes, not {}", port.type.rank(), shape.size()));
   }
@@ -22,7 +22,7 @@ bool InputShapes::set(size_t input, const Ints& shape) {
     }
     const std::optional<std::string> name = dim.symbol_name();
     if (!name) continue;
-    const DimRange& range = plan_.dims.at(*name);
+    const DimRange& range = dims_.at(*name);
     if (shape[axis] < range.least || shape[axis] > range.greatest) {
       fail_shape(port, shape,
                  strf("\"{}\" must be from {} to {}; build again with --dim for another range", *name, range.least,
@@ -38,7 +38,7 @@ Bindings InputShapes::known() const {
   Bindings sizes;
   std::map<std::string, const Port*> sources;
   for (size_t input = 0; input < given_.size(); ++input) {
-    const Port& port = plan_.schedule.inputs[input];
+    const Port& port = inputs_[input];
     const Ints shape = given_[input].value_or(Ints{});
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       const std::optional<std::string> name = port.type.shape[axis].symbol_name();
@@ -55,7 +55,7 @@ Bindings InputShapes::known() const {
 }
 
 Ints InputShapes::shape_at(size_t input, const Bindings& sizes) const {
-  const Port& port = plan_.schedule.inputs[input];
+  const Port& port = inputs_[input];
   std::map<std::string, Interval> symbols;
   for (const Dim& dim : port.type.shape) dim.collect_symbols(symbols);
   for (const auto& symbol : symbols) {
@@ -69,7 +69,7 @@ Ints InputShapes::shape_at(size_t input, const Bindings& sizes) const {
 
 Ints InputShapes::of_input(size_t input) const {
   if (const std::optional<Ints>& shape = given_[input]) return *shape;
-  return shape_at(input, is_static(plan_.schedule.inputs[input].type.shape) ? Bindings{} : known());
+  return shape_at(input, is_static(inputs_[input].type.shape) ? Bindings{} : known());
 }
 
 Bindings InputShapes::solve() const {
@@ -78,10 +78,10 @@ Bindings InputShapes::solve() const {
     const Ints shape = shape_at(input, sizes);
     const Ints given = given_[input].value_or(shape);
     if (given != shape) {
-      fail_shape(plan_.schedule.inputs[input], given, strf("the other sizes make it [{}]", join(shape, ", ")));
+      fail_shape(inputs_[input], given, strf("the other sizes make it [{}]", join(shape, ", ")));
     }
   }
-  plan_.checks.test_checks(sizes);
+  graph_.test_checks(sizes);
   return sizes;
 }
 

@@ -1,16 +1,20 @@
 // From the shapes that a caller sets to the size of every symbol.
 #pragma once
 
+#include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
-#include "runtime/engine_state.h"
+#include "plan/plan.h"
 
 namespace kiln::runtime {
 
 class InputShapes {
  public:
-  explicit InputShapes(const LoadedPlan& plan) : plan_(plan), given_(plan.schedule.inputs.size()) {}
+  /// Refers to its arguments. Of the graph, only the checks are used.
+  InputShapes(const std::vector<Port>& inputs, const std::map<std::string, DimRange>& dims, const Graph& graph)
+      : inputs_(inputs), dims_(dims), graph_(graph), given_(inputs.size()) {}
 
   /// Checks what one input can show, and returns whether anything changed. Inputs may disagree until `solve`, since
   /// they are set one at a time.
@@ -24,7 +28,9 @@ class InputShapes {
   Bindings known() const;
   Ints shape_at(size_t input, const Bindings& sizes) const;
 
-  const LoadedPlan& plan_;
+  const std::vector<Port>& inputs_;
+  const std::map<std::string, DimRange>& dims_;
+  const Graph& graph_;
   std::vector<std::optional<Ints>> given_;
 };
 

@@ -156,7 +156,7 @@ def test_a_wrong_option(kiln, option, mentions):
 
 def test_a_missing_or_unknown_command(kiln):
     assert_refused(kiln, [], ["build", "--help"])
-    assert_refused(kiln, ["bake"], ["bake", "--help"])
+    assert_refused(kiln, ["bake", "m.onnx"], ["bake", "no command", "--help"])
 
 
 def test_a_plan_cannot_be_built_differently(kiln, plan):
@@ -197,3 +197,53 @@ def test_results_that_cannot_be_written(kiln):
     full = os.open("/dev/full", os.O_WRONLY)
     assert_refused(kiln, ["inspect", DIGITS], ["standard output"], 3, stdout=full)
     os.close(full)
+
+
+@pytest.mark.parametrize(
+    ("change", "option", "mentions"),
+    [
+        ({"c": normal(1)}, "", ['"c"']),
+        ({"a": normal(2, 5)}, "", ["in.npz", '"a"', "[2, 5]"]),
+        ({"a": normal(2, 4).astype(np.float64)}, "", ["in.npz", '"a"', "f64"]),
+        ({"a": normal(4, 4)}, "", ['"n"', "agree"]),
+        ({"a": normal(3, 4), "b": normal(3, 4)}, "", ['node "fold"', "n = 3"]),
+        ({}, "--dim n=4:4:8", ['"n"', "from 4 to 8"]),
+        ({}, "--labels absent.txt", ["absent.txt"]),
+        ({}, "--labels pets.txt", ["pets.txt", "f32[1, 8]"]),
+        ({}, "--save absent/out.npz", ["absent/out.npz"]),
+        ({"a": None}, f"--input a={DEMO / 'seven.png'}", ["seven.png", "image"]),
+    ],
+    ids=["name", "shape", "type", "disagreement", "check", "range", "no labels", "other labels", "save", "image"],
+)
+def test_a_run_is_refused_before_its_build(kiln, change, option, mentions):
+    """A build that started would fail first, for want of its device."""
+    nodes = [helper.make_node("Add", ["a", "b"], ["sum"]), helper.make_node("Reshape", ["sum", "to"], ["y"], "fold")]
+    model = save_model(Path("m.onnx"), nodes, {"a": ["n", 4], "b": ["n", 4]}, ["y"], {"to": np.array([-1, 8])})
+    inputs = {"a": normal(2, 4), "b": normal(2, 4)} | change
+    np.savez("in.npz", **{name: value for name, value in inputs.items() if value is not None})
+    Path("pets.txt").write_text("cat\ndog\n")
+    assert_refused(kiln, ["run", model, "--device", "cuda:99", "--inputs", "in.npz", *option.split()], mentions)
+
+
+@pytest.mark.parametrize("option", ["--input x.npy", "--input x=x.npy", "--inputs x.npz"])
+def test_outputs_do_not_replace_inputs(kiln, option):
+    np.save("x.npy", normal(2))
+    np.savez("x.npz", x=normal(2))
+    words = ["run", echo_model(Path("m.onnx"), [2]), *option.split(), "--save", option[-5:]]
+    assert_refused(kiln, words, [option[-5:], "another name"])
+
+
+@pytest.mark.parametrize("option", ["build -o", "run --save", "run --labels", "bench --inputs"])
+def test_an_empty_file_name(kiln, option):
+    command, flag = option.split()
+    assert_refused(kiln, [command, DIGITS, flag, ""], [flag, "empty"])
+
+
+@pytest.mark.parametrize("seconds", ["nan", "-1", "1e9"])
+def test_a_time_that_cannot_be_measured(kiln, seconds):
+    assert_refused(kiln, ["bench", DIGITS, "--seconds", seconds], ["--seconds"])
+
+
+def test_colour_statistics_for_a_grey_input(kiln):
+    words = ["run", DIGITS, "--input", DEMO / "seven.png", "--mean", "0.5,0.4,0.3"]
+    assert_refused(kiln, words, ["--mean", "one channel"])
