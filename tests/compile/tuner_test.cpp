@@ -7,7 +7,9 @@
 #include "backend/devices.h"
 #include "compile/load.h"
 #include "compile/round_weights.h"
+#include "compile/trial.h"
 #include "core/files.h"
+#include "runtime/scheduling.h"
 #include "support/failure.h"
 #include "support/networks.h"
 #include "support/simulated_device.h"
@@ -247,6 +249,19 @@ TEST_F(Tuner, ACpuComparesLargeOutputsInPiecesAndLeavesHugeOnesToTheCostModel) {
   EXPECT_NE(said.find("[100,16,512,520] is too large for a trial"), std::string::npos) << said;
   EXPECT_EQ(said.find("[1,16,512,520] is too large"), std::string::npos) << said;
   EXPECT_EQ(said.find("without a trial"), std::string::npos) << said;
+}
+
+TEST_F(Tuner, AFlawInTheLastPieceIsFound) {
+  output(input({5000, 1000}) * 3);
+  const std::shared_ptr<Device> cpu = open_cpu(1);
+  const std::unique_ptr<Queue> queue = cpu->make_queue();
+  const Specimen specimen(runtime::schedule_for(*graph, options, "cpu").groups.at(0), {}, 1, cpu->target());
+  Trial trial(specimen, *cpu, *queue);
+  auto* contender = const_cast<Contender*>(trial.enter(specimen.judges().at(0).name));
+  EXPECT_EQ(trial.verify(*contender), std::nullopt);
+  --contender->arguments.inputs.at(0).shape[0];
+  --contender->arguments.output.shape[0];
+  EXPECT_EQ(trial.verify(*contender), "it leaves the element at offset 4999000 unwritten");
 }
 
 TEST_F(Tuner, APlanRoundsOnlyTheWeightsThatAreNeverReadExactly) {
