@@ -34,7 +34,8 @@ template <class Work>
 auto at_place(std::string_view place, const Work& work) {
   try {
     return work();
-  } catch (const Failure& failure) {
+  } catch (...) {
+    const Failure failure = current_failure();
     if (failure.fault() == Fault::cancelled || std::string_view(failure.what()).starts_with(strf("{}: ", place))) throw;
     throw failure.within(place);
   }

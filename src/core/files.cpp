@@ -24,10 +24,24 @@ struct Unmap {
   void operator()(const std::byte* start) const { munmap(const_cast<std::byte*>(start), size); }
 };
 
+std::string_view remedy_for(int code) {
+  switch (code) {
+    case ENOMEM: return "free some memory";
+    case ENOSPC:
+    case EDQUOT:
+    case EFBIG: return "free some room, or write to another disk";
+    case EACCES:
+    case EPERM:
+    case EROFS: return "check the permissions of the file and its folder";
+    case EIO: return "check the disk";
+    default: return "check the path";
+  }
+}
+
 [[noreturn]] void fail_file(const std::string& path, std::string_view action, int code) {
   const bool machine = code == ENOSPC || code == EDQUOT || code == EIO || code == ENOMEM || code == EFBIG;
-  throw Failure(machine ? Fault::machine : Fault::input,
-                strf("{}: cannot {} it: {}", path, action, std::generic_category().message(code)));
+  throw Failure(machine ? Fault::machine : Fault::input, strf("{}: cannot {} it: {}; {}", path, action,
+                                                              std::generic_category().message(code), remedy_for(code)));
 }
 
 std::string folder_of(const std::string& path) {
@@ -52,7 +66,10 @@ Blob map_file(const std::string& path) {
   if (path.empty()) fail("the file name is empty");
   struct stat status{};
   if (stat(path.c_str(), &status) != 0) fail_file(path, "open", errno);
-  if (!S_ISREG(status.st_mode)) fail("{}: is {}, not a file", path, S_ISDIR(status.st_mode) ? "a folder" : "a stream");
+  if (!S_ISREG(status.st_mode)) {
+    if (S_ISDIR(status.st_mode)) fail("{}: is a folder, not a file; name the file inside it", path);
+    fail("{}: is a stream, not a file; save it to a file first", path);
+  }
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) fail_file(path, "open", errno);
   const auto size = static_cast<size_t>(status.st_size);

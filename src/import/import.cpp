@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <new>
 
 #include "core/files.h"
 #include "import/onnx/translate.h"
@@ -107,6 +108,8 @@ std::unique_ptr<Graph> import_model(const ModelSource& source, const ImportOptio
     return without_dead_nodes(graph);
   } catch (const Failure& failure) {
     throw failure.within(source.name);
+  } catch (const std::bad_alloc&) {
+    fail_machine("{}: out of memory while reading it; free some memory", source.name);
   }
 }
 

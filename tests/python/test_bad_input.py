@@ -175,12 +175,22 @@ def test_too_little_memory(kiln, plan):
     assert_refused(kiln, words, ["conv.plan", "memory", "smaller"], 3, preexec_fn=limited(resource.RLIMIT_AS, 1 << 29))
 
 
+@pytest.mark.parametrize("megabytes", [32, 96])
+def test_too_little_memory_at_any_stage_names_the_model(kiln, megabytes):
+    nodes = [helper.make_node("Neg", ["w"], ["v"]), helper.make_node("MatMul", ["x", "v"], ["y"])]
+    model = save_model(Path("m.onnx"), nodes, {"x": [1, 4096]}, ["y"], {"w": np.ones((4096, 4096), np.float32)})
+    words = ["bench", model, *CPU, "--threads", 1]
+    assert_refused(
+        kiln, words, ["m.onnx", "free some memory"], 3, preexec_fn=limited(resource.RLIMIT_AS, megabytes << 20)
+    )
+
+
 def test_a_failed_build_leaves_the_plan_as_it_was(kiln):
     Path("m.plan").write_bytes(b"earlier")
     Path("bad.onnx").write_bytes(LFS_POINTER)
     assert_refused(kiln, ["build", "bad.onnx", "-o", "m.plan"], ["bad.onnx"])
     full_disk = limited(resource.RLIMIT_FSIZE, 10000)
-    assert_refused(kiln, ["build", DIGITS, "-o", "m.plan", *CPU], ["m.plan", "write"], 3, preexec_fn=full_disk)
+    assert_refused(kiln, ["build", DIGITS, "-o", "m.plan", *CPU], ["m.plan", "write", "room"], 3, preexec_fn=full_disk)
     assert Path("m.plan").read_bytes() == b"earlier"
     assert sorted(path.name for path in Path().iterdir()) == ["bad.onnx", "m.plan"]
 

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from models import DEMO, DIGITS, assert_same, conv_inputs, echo_model, expected, saved_outputs
+from models import DEMO, DIGITS, assert_same, conv_inputs, echo_model, expected, normal, save_model, saved_outputs
+from onnx import helper
 
 SMALL = ("--dim", "height=1:9:16", "--dim", "width=1:7:16")
 
@@ -26,6 +27,28 @@ def test_one_plan_serves_every_size(kiln, model, device):
     for sizes in [(1, 1, 1), (3, 16, 5), (8, 9, 7)]:
         inputs = conv_inputs(*sizes)
         assert_same(saved_outputs(kiln, "m.plan", "--device", device, inputs=inputs), expected(model, inputs))
+
+
+def test_one_plan_serves_every_sequence_length(kiln, device):
+    nodes = [
+        helper.make_node("Gather", ["words", "ids"], ["embedded"]),
+        helper.make_node("Shape", ["ids"], ["length"], start=1),
+        helper.make_node("Slice", ["places", "zero", "length"], ["placed"]),
+        helper.make_node("Add", ["embedded", "placed"], ["x"], "embedding/add"),
+        helper.make_node("Transpose", ["x"], ["keys"], perm=[0, 2, 1]),
+        helper.make_node("MatMul", ["x", "keys"], ["scores"]),
+        helper.make_node("Softmax", ["scores"], ["shares"]),
+        helper.make_node("MatMul", ["shares", "x"], ["y"]),
+    ]
+    weights = {"words": normal(50, 16) / 4, "places": normal(150, 16) / 4, "zero": np.array([0])}
+    model = save_model(Path("m.onnx"), nodes, {"ids": (np.int64, ["batch", "length"])}, ["y"], weights)
+    kiln("build", model, "-o", "m.plan", "--device", device, "--effort", 0)
+    for shape in [(1, 1), (3, 7), (2, 150)]:
+        inputs = {"ids": np.random.default_rng(1).integers(0, 50, shape)}
+        assert_same(saved_outputs(kiln, "m.plan", "--device", device, inputs=inputs), expected(model, inputs))
+    refusal = kiln("bench", "m.plan", "--shape", "ids=1x151", status=2).stderr
+    assert "embedding/add" in refusal
+    assert "length = 150 would do" in refusal
 
 
 def test_a_plan_moves_to_another_device(kiln, model, plan, device):
