@@ -132,6 +132,8 @@ void add_convolutions(Cases& table) {
   conv("3x3_large", nhwc({9, 256, 38, 37}), 520, three).bias().residual();
   // Strided, since Winograd spreads a NaN over its whole tile.
   conv("nan_through_relu", nhwc({1, 16, 24, 24}).holding(Values::Kind::spoilt, -1, 1), 64, halving).bias().relu();
+  conv("3x3_thin_wide_frame", nhwc({1, 12, 20, 150}), 16, three).bias().relu().residual();
+  conv("3x3_thin_into_planes", nhwc({1, 8, 26, 70}), 20, window(2, 3, 1, 3, 3)).bias().into(Array{}.of(DType::f32));
   conv("5x5", nhwc({1, 32, 14, 14}), 48, window(2, 5, 1, 2)).bias();
   conv("1x7", nhwc({1, 64, 9, 17}), 64, {{1, 7}, {1, 1}, {1, 1}, {0, 3}, {0, 3}}).bias();
   conv("uneven", nhwc({2, 64, 13, 15}), 40, {{3, 2}, {1, 3}, {2, 1}, {1, 2}, {3, 0}}).bias();
@@ -150,6 +152,7 @@ void add_convolutions(Cases& table) {
     stem("16x16", {2, 3, 64, 80}, 192, window(2, 16, 16, 0));
   }
   conv("stem_padded_channels", nhwc({1, 3, 32, 32}).inside(1, 0, 5), 32, halving).bias().relu();
+  conv("stem_long_lines", {1, 3, 3, 531}, 40, window(2, 3, 1, 2, 2)).into(last).bias().residual().relu();
   conv("stem_grey", {2, 1, 28, 28}, 8, window(2, 5, 1, 2)).into(last).bias().relu();
 
   conv("depthwise_3x3", nhwc({2, 96, 14, 14}), 96, three, 96).bias().relu().then(Fn::min, 6);

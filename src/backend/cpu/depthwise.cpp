@@ -24,7 +24,7 @@ class Pieces {
 
   /// Calls `visit(line, pixel, workspace)` with all of the line set but its weights and its output.
   template <class Visit>
-  void add_to(Passes& passes, Visit visit) const {
+  void add_to(Passes& passes, const Visit& visit) const {
     const int64_t pieces = divide_up(length_, piece_);
     passes.add_ranges(lines_ * pieces, 2 * piece_ * channels_,
                       [=, *this](int64_t first, int64_t end, Workspace& workspace) {

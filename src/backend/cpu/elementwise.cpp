@@ -35,7 +35,7 @@ struct Matrix {
 
 /// Calls `visit(row, rows, column, columns, workspace)` for tiles that lie within a run of `rows`.
 template <class Visit>
-void add_tiles(const Walk& rows, int64_t columns, Passes& passes, Visit visit) {
+void add_tiles(const Walk& rows, int64_t columns, Passes& passes, const Visit& visit) {
   constexpr int64_t tile_elements = 4096;
   const int64_t run = rows.run_length();
   const int64_t width = std::min(columns, tile_elements / std::min<int64_t>(run, 16));

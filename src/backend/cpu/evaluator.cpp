@@ -93,9 +93,24 @@ void Evaluator::compute(const Instruction& instruction, const Patch* values, Pat
   }
 }
 
+bool Evaluator::run_whole(std::span<const Patch> inputs, const Patch& out, int64_t rows, int64_t columns) const {
+  const auto plain = [](const Patch& patch) { return patch.dtype == DType::f32 && patch.column_stride == 1; };
+  const Instruction& last = instructions_.back();
+  if (last.vector == nullptr || !plain(out)) return false;
+  std::array<Rows, 3> in;
+  for (int i = 0; i < last.operands; ++i) {
+    const Expr::Step& operand = instructions_[last.step.args[i]].step;
+    if (operand.fn != Fn::input || !plain(inputs[operand.integer])) return false;
+    in[i] = {static_cast<const float*>(inputs[operand.integer].data), inputs[operand.integer].row_stride};
+  }
+  last.vector(in.data(), static_cast<float*>(out.data), out.row_stride, rows, columns);
+  return true;
+}
+
 void Evaluator::run(std::span<const Patch> inputs, Patch out, int64_t rows, int64_t columns,
                     Workspace& workspace) const {
   if (copies_) return copy_patch(*simd_, inputs[0], out, rows, columns);
+  if (columns >= 4 && run_whole(inputs, out, rows, columns)) return;
   const bool turns = columns < 4 && rows > columns;  // Vectors would be nearly empty.
   const auto turned = [turns](const Patch& patch) { return turns ? patch.transposed() : patch; };
   if (turns) std::swap(rows, columns);

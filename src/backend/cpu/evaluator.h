@@ -27,6 +27,8 @@ class Evaluator {
   };
   struct Block;
 
+  /// One function of inputs that need no conversion needs no blocks either. Returns false for anything else.
+  bool run_whole(std::span<const Patch> inputs, const Patch& out, int64_t rows, int64_t columns) const;
   Patch load(const Instruction& instruction, Patch input, Patch place, const Block& block) const;
   void compute(const Instruction& instruction, const Patch* values, Patch place, const Block& block) const;
   void narrow(Patch from, DType dtype, Patch to, const Block& block) const;

@@ -111,6 +111,8 @@ class BlockedProduct {
     const auto worthwhile = static_cast<int64_t>(std::min(work / 2e5, 1e6)) + 1;
     const int64_t wanted = threads == 1 ? 1 : std::min(divide_up(8 * threads, product_.matrices), worthwhile);
     if (!resident_) panel_groups_ = std::clamp(divide_up(wanted, row_blocks_), panel_groups_, panels.count());
+    // Each further block of rows is another pass over weights that come from far away.
+    if (!resident_ && tasks() >= (tasks() % threads == 0 ? 3 : 5) * threads) return;
     const int64_t least_tiles = resident_ || tasks() < threads ? 1 : 6;
     row_blocks_ = std::max(row_blocks_, std::min(divide_up(wanted, panel_groups_), tiles / least_tiles));
   }

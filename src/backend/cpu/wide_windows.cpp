@@ -47,7 +47,7 @@ class Sliding {
 
 /// `element(index, pixel)` gives one result. Pixels are counted over the batch and space.
 template <class T, class Element>
-void add_elements(const Problem& problem, DType dtype, Passes& passes, Element element) {
+void add_elements(const Problem& problem, DType dtype, Passes& passes, const Element& element) {
   const Ints shape = problem.destination.out.shape;
   const Epilogue epilogue(passes.simd(), problem.destination, pixel_axes(shape), {1});
   passes.add_ranges(epilogue.rows(), 64 * shape[1], [=](int64_t first, int64_t end, Workspace& workspace) {
