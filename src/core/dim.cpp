@@ -157,7 +157,7 @@ Dim floor_div_by_number(const Dim& a, int64_t divisor) {
   }
   const int64_t carried = floored(a.constant_term(), divisor);
   const int64_t remainder = a.constant_term() - carried * divisor;
-  const Dim outside = DimAlgebra::sum_of(std::move(whole)) + carried;
+  Dim outside = DimAlgebra::sum_of(std::move(whole)) + carried;
   if (rest.empty()) return outside;
 
   int64_t common = divisor;
