@@ -46,7 +46,7 @@ void multiply(const Division& division, const Gemm& gemm, std::vector<Storage>& 
     }
     if (division.residual) sum += element(residual, gemm.residual, batch, row, column);
     if (division.bias) sum += static_cast<float*>(bias.data)[row * bias.strides[channel_axis(*division.group)]];
-    element(output, gemm.result, batch, row, column) = division.relu ? std::max(sum, 0.0F) : sum;
+    element(output, gemm.result, batch, row, column) = sum;
   }
 }
 
@@ -78,12 +78,20 @@ TEST(Vendors, AnEpilogueTheyCannotFuseBecomesAGroup) {
   EXPECT_EQ(Division::of(group, false, false).value().result.dtype, DType::f32);
 }
 
+TEST(Vendors, GetNeitherAReluNorABiasToRoundToTf32) {
+  EXPECT_FALSE(Division::of(named("matmul_nan_through_relu").group(Precision::fp32), true, false));
+  for (const Precision precision : {Precision::fp32, Precision::tf32}) {
+    const Group group = named("conv_3x3_plain").group(precision);
+    EXPECT_EQ(cudnn::accepts(Division::of(group, true, true).value().call({})), precision == Precision::fp32);
+  }
+}
+
 TEST(Vendors, ComeBetweenOurFastKernelsAndTheGeneralOne) {
   if (usable_copies(Component::cudnn).empty() || usable_copies(Component::cublaslt).empty()) {
     GTEST_SKIP() << "cuDNN or cuBLASLt is not installed";
   }
   const auto target = with_rivals(generated_kernels(typical_chip("sm_86")));
-  const Group group = named("conv_1x1").group(Precision::fp16);
+  const Group group = named("conv_1x1_to_24").group(Precision::fp16);
   const std::vector<Candidate> ours = target->candidates(group, {.vendor_libraries = false});
   const std::vector<Candidate> all = target->candidates(group, {});
   std::vector<std::string> added;
