@@ -9,7 +9,7 @@ CPU_PEERS ?= onnxruntime
 KILN := $(abspath $(BUILD)/bin/kiln)
 PYTHON := $(VENV)/bin/python
 SETUP := VENV=$(VENV) scripts/setup.sh
-COMPARE := $(PYTHON) bench/compare.py --kiln $(KILN) --models $(KILN_MODELS)
+COMPARE := $(PYTHON) bench/compare.py --kiln $(KILN) --models $(KILN_MODELS) --build-option=--timing-cache=build/bench/timings
 DEMO := examples/digits
 CXX_FILES = $(shell find cli examples include src tests -regex '.*\.\(c\|cpp\|cu\|cuh\|h\|hpp\)')
 export KILN KILN_MODELS
