@@ -7,7 +7,7 @@ namespace kiln::cli {
 
 void build_command(const Options& options, const Log& log) {
   const Stopwatch clock;
-  const ModelSource source = ModelSource::from_file(options.file);
+  const ModelSource source = open_source(options.file, options.plan_file);
   if (looks_like_plan(source.bytes.view())) {
     fail("{}: is a plan already; run it with `kiln run`, or build again from the model", options.file);
   }

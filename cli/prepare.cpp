@@ -122,9 +122,13 @@ PlanAndInputs build_for_feed(const ModelSource& source, const Options& options, 
   return {std::move(plan), std::move(values), device};
 }
 
-bool is_same_file(const std::string& path, const struct stat& file) {
-  struct stat other{};
-  return stat(path.c_str(), &other) == 0 && other.st_dev == file.st_dev && other.st_ino == file.st_ino;
+void refuse_to_replace(const std::string& source, const std::string& destination) {
+  struct stat read{};
+  struct stat written{};
+  if (stat(source.c_str(), &read) != 0 || stat(destination.c_str(), &written) != 0) return;
+  if (read.st_dev == written.st_dev && read.st_ino == written.st_ino) {
+    fail("{}: is a file being read; write to another name", destination);
+  }
 }
 
 /// An `--input` is listed under every path that it could mean.
@@ -143,7 +147,7 @@ std::vector<std::string> files_read(const Options& options) {
 
 std::unique_ptr<runtime::Context> prepare_context(const Options& options, MissingInputs missing, const Log& log,
                                                   const OutputCheck& check_outputs) {
-  const ModelSource source = ModelSource::from_file(options.file);
+  const ModelSource source = open_source(options.file, options.save_file);
   const PlanAndInputs opened = looks_like_plan(source.bytes.view())
                                    ? open_plan_file(source, options, missing, check_outputs)
                                    : build_for_feed(source, options, missing, check_outputs, log);
@@ -156,6 +160,12 @@ std::unique_ptr<runtime::Context> prepare_context(const Options& options, Missin
   });
 }
 
+ModelSource open_source(const std::string& path, const std::string& destination) {
+  ModelSource source = ModelSource::from_file(path);
+  source.on_external_file = [destination](const std::string& file) { refuse_to_replace(file, destination); };
+  return source;
+}
+
 void refuse_build_flags(const Options& options) {
   if (options.build_flags.empty()) return;
   fail("{}: is a plan, so it is too late for {}; give that to `kiln build` with the model", options.file,
@@ -163,13 +173,10 @@ void refuse_build_flags(const Options& options) {
 }
 
 void check_destination(const std::string& path, const Options& options) {
+  for (const std::string& source : files_read(options)) refuse_to_replace(source, path);
   struct stat destination{};
-  if (stat(path.c_str(), &destination) == 0) {
-    for (const std::string& source : files_read(options)) {
-      if (is_same_file(source, destination)) fail("{}: is a file being read; write to another name", path);
-    }
-    if (S_ISFIFO(destination.st_mode)) return;  // Its reader would take a trial for the whole.
-  }
+  // A pipe's reader would take a trial for the whole.
+  if (stat(path.c_str(), &destination) == 0 && S_ISFIFO(destination.st_mode)) return;
   const FileWriter trial(path);
 }
 

@@ -25,4 +25,7 @@ void refuse_build_flags(const Options& options);
 /// Fails before the work rather than after it if the file cannot be written, or is one being read.
 void check_destination(const std::string& path, const Options& options);
 
+/// A model or a plan. Importing it fails if its weights turn out to lie in `destination`.
+ModelSource open_source(const std::string& path, const std::string& destination);
+
 }  // namespace kiln::cli

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -26,6 +27,8 @@ struct ModelSource {
   Blob bytes;
   std::string name;    ///< For messages: the path, or "model in memory".
   std::string folder;  ///< Where external data lies; empty if it is not from a file.
+  /// If set, told the path of each further file before it is read. It may fail.
+  std::function<void(const std::string&)> on_external_file;
 
   static ModelSource from_file(const std::string& path);
 };

@@ -53,6 +53,16 @@ def test_external_data_is_read(kiln, tmp_path, external, through_links):
         np.testing.assert_allclose(got[name], want, rtol=1e-4, atol=1e-5)
 
 
+def test_external_data_is_never_overwritten(kiln, tmp_path, external):
+    m, path = external
+    weights = path.with_name("weights.bin")
+    before = weights.read_bytes()
+    np.savez(tmp_path / "in.npz", **m.feed)
+    for words in (["build", path, "-o"], ["run", path, "--inputs", tmp_path / "in.npz", "--save"]):
+        assert "is a file being read" in kiln(*words, weights, "--device", "cpu", status=2).stderr
+        assert weights.read_bytes() == before
+
+
 def test_external_data_must_be_whole_and_inside_the_folder(kiln, tmp_path, external):
     m, path = external
     weights = path.with_name("weights.bin")

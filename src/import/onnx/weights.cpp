@@ -133,6 +133,7 @@ const Blob& Weights::external_file(const std::string& location) {
   const auto holds_it = [&](const fs::path& folder) { return !leaves_its_folder(path.lexically_relative(folder)); };
   if (!holds_it(fs::canonical(source_.folder, error)) && !holds_it(fs::canonical(source_.name, error).parent_path()))
     refuse();
+  if (source_.on_external_file) source_.on_external_file(path.string());
   return files_[location] = map_file(path.string());
 }
 
