@@ -31,7 +31,7 @@ template <class Ours, class Theirs>
 constexpr bool passed_alike() {
   using Target = std::remove_pointer_t<Ours>;
   if constexpr (std::is_void_v<Target>) {
-    return sizeof(Theirs) == sizeof(void*);
+    return sizeof(Theirs) == sizeof(void*);  // NOLINT(bugprone-sizeof-expression): handles are pointers.
   } else if constexpr (std::is_pointer_v<Ours>) {
     return std::is_pointer_v<Theirs> && passed_alike<Target, std::remove_pointer_t<Theirs>>();
   } else {
@@ -44,6 +44,7 @@ template <class Ours, class Theirs>
 constexpr bool called_alike = false;
 template <class Result, class... Ours, class Status, class... Theirs>
 constexpr bool called_alike<Result (*)(Ours...), Status (*)(Theirs...)> =
+    // NOLINTNEXTLINE(misc-redundant-expression): parameters may share a type.
     passed_alike<Result, Status>() && (passed_alike<Ours, Theirs>() && ...);
 
 #define KILN_TEXT(name) std::string_view(#name)
