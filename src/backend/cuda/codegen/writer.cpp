@@ -23,10 +23,6 @@ bool is_column_extra(const View& extra, const Ints& rows) { return extra.constan
 
 }  // namespace
 
-bool has_cell_extras(const Group& group, const Ints& rows) {
-  return !std::ranges::all_of(group.extras, [&](const View& extra) { return is_column_extra(extra, rows); });
-}
-
 KernelWriter::KernelWriter(const Group& group, Scope scope) : group_(group) {
   for (size_t i = 0; i <= group.input_count(); ++i) {
     const View& view = i < group.input_count() ? group.input(i) : group.output;

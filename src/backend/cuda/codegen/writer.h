@@ -75,7 +75,5 @@ std::string device_type(DType dtype);
 std::string real_literal(double value, DType dtype);
 /// Statements that return the value of `expr`, given the code for each of its inputs.
 std::string expression_code(const Expr& expr, const std::vector<std::string>& inputs);
-/// Whether the epilogue reads anything but constants that are the same in every row.
-bool has_cell_extras(const Group& group, const Ints& rows);
 
 }  // namespace kiln::cuda
