@@ -72,6 +72,7 @@ struct Port {
   std::string name;
   Type type;
   int buffer = -1;
+  bool open_rank = false;  ///< Of an output whose number of axes only a run can tell. `type` then has none.
 };
 
 /// Groups run one after the other.

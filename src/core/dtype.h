@@ -11,7 +11,13 @@ namespace kiln {
 enum class DType : uint8_t { boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64 };
 
 /// How a build computes with FP32 tensors. Plans store these numbers: only append.
-enum class Precision : uint8_t { fp32, tf32, fp16 };
+enum class Precision : uint8_t { fp32, tf32, fp16, bf16 };
+
+/// The type in which a GPU stores what the model has as FP32.
+constexpr DType stored_as(Precision precision) {
+  if (precision == Precision::fp16) return DType::f16;
+  return precision == Precision::bf16 ? DType::bf16 : DType::f32;
+}
 
 constexpr bool is_floating(DType type) { return type >= DType::f16; }
 constexpr bool is_signed_integer(DType type) { return type >= DType::i8 && type <= DType::i64; }

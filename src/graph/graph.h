@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -78,6 +79,14 @@ struct Output {
   Value value;
 };
 
+/// Makes a graph only the start of its model: the value of its one output decides ranks or axes of the rest, which can
+/// be imported once that value is among `ImportOptions::answers`.
+struct Question {
+  std::string why;  ///< Names the node, and what it needs.
+  /// The whole model's outputs, with their declared types.
+  std::vector<std::pair<std::string, DType>> outputs;
+};
+
 class Graph {
  public:
   Graph() = default;
@@ -102,6 +111,7 @@ class Graph {
   std::vector<Output> outputs;
   std::vector<Check> checks;
   Origin stamp;
+  std::optional<Question> question;
 
  private:
   std::deque<Node> nodes_;
@@ -116,6 +126,7 @@ class Inference {
   size_t count() const { return inputs_.size(); }
   void expect_count(size_t least, size_t greatest) const;
   const Type& operator[](size_t number) const { return inputs_.at(number).type(); }
+  const Op& op_of(size_t number) const { return inputs_.at(number).node().op; }
   /// The simpler of two sizes that must be equal.
   Dim same(const Dim& a, const Dim& b, std::string_view need);
   /// As `same`, but a size of exactly 1 gives way.

@@ -99,6 +99,82 @@ Type Iota::infer(Inference& in) const {
   return {DType::i64, {length}};
 }
 
+Type Seed::infer(Inference& in) {
+  in.expect_count(0, 0);
+  return {DType::u64, {}};
+}
+
+Type BitCast::infer(Inference& in) const {
+  in.expect_count(1, 1);
+  if (size_of(dtype) != size_of(in[0].dtype)) fail("{} and {} differ in size", name_of(in[0].dtype), name_of(dtype));
+  return {dtype, in[0].shape};
+}
+
+Type Stretch::infer(Inference& in) const {
+  in.expect_count(1, 1);
+  if (shape.size() != in[0].shape.size()) fail("every axis needs a size");
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const Dim& size = in[0].shape[axis];
+    // 1 if the axis keeps its size, and 0 if it is repeated.
+    const Dim keeps = min(max(size - 1, 1 - size), 1);
+    if (size != shape[axis]) in.same(size * keeps, shape[axis] * keeps, strf("axis {} must agree or be 1", axis));
+  }
+  return {in[0].dtype, shape};
+}
+
+Type Scatter::infer(Inference& in) const {
+  in.expect_count(3, 3);
+  if (kind > Kind::min) fail("unknown kind of scatter");
+  if (in[0].rank() != 2 || in[1].rank() != 1 || in[2].rank() != 2) fail("a scatter takes rows and a list of indices");
+  if (in[1].dtype != DType::i64) fail("the indices must be i64");
+  if (in[2].dtype != in[0].dtype) fail("the data and the updates must have one type; add a Cast");
+  in.same(in[1].shape[0], in[2].shape[0], "there must be an update for each index");
+  in.same(in[0].shape[1], in[2].shape[1], "the updates must fit the data");
+  return in[0];
+}
+
+Type Sort::infer(Inference& in) const {
+  in.expect_count(1, 1);
+  expect_axis(0, in[0]);
+  Shape shape = in[0].shape;
+  in.at_most(count, shape.back(), "no more elements can be chosen than there are");
+  shape.back() = count;
+  return {DType::i64, shape};
+}
+
+Type Suppress::infer(Inference& in) {
+  in.expect_count(4, 4);
+  if (in[0].dtype != DType::f32 || in[0].rank() != 3) fail("the boxes must be f32[batch, boxes, 4]");
+  if (in[1].dtype != DType::i64 || in[1].rank() != 3) fail("the order must be i64[batch, classes, boxes]");
+  if (in[2] != Type{DType::f32, {}} || in[3] != Type{DType::i64, {}}) fail("the threshold and limit must be numbers");
+  in.same(in[0].shape[2], 4, "a box has four coordinates");
+  in.same(in[0].shape[0], in[1].shape[0], "boxes and scores must have one batch size");
+  return {DType::boolean, in[1].shape};
+}
+
+Type Accumulate::infer(Inference& in) const {
+  in.expect_count(1, 1);
+  expect_axis(axis, in[0]);
+  if (kind > Kind::log_sum_exp) fail("unknown kind of accumulation");
+  if (in[0].dtype == DType::boolean) fail("booleans cannot be accumulated; add a Cast");
+  if (kind == Kind::log_sum_exp) expect_floating(in[0]);
+  return in[0];
+}
+
+Type RoiAlign::infer(Inference& in) const {
+  in.expect_count(3, 3);
+  expect_floating(in[0]);
+  expect_floating(in[1]);
+  if (in[0].rank() != 4 || in[1].rank() != 2 || in[2].rank() != 1) fail("it takes images, boxes and a list of indices");
+  if (in[2].dtype != DType::i64) fail("the indices must be i64");
+  if (std::min(height, width) < 1 || samples < 0 || std::max({height, width, samples}) > INT32_MAX) {
+    fail("the output's sizes must be positive, and the sampling ratio not negative");
+  }
+  in.same(in[1].shape[1], 4, "a box has four coordinates");
+  return {in[0].dtype,
+          {in.same(in[1].shape[0], in[2].shape[0], "each box needs an index"), in[0].shape[1], height, width}};
+}
+
 Type Identity::infer(Inference& in) {
   in.expect_count(1, 1);
   return in[0];

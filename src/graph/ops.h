@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -13,6 +14,7 @@
 
 namespace kiln {
 
+class Graph;
 class Inference;
 
 // Sources.
@@ -66,6 +68,15 @@ struct Iota {
   bool operator==(const Iota&) const = default;
 };
 
+/// A u64 of no axes for random operators to hash. It is new each time that its graph runs, as a loop's body too.
+struct Seed {
+  static constexpr std::string_view name = "Seed";
+
+  static Type infer(Inference& in);
+  static void fields(auto& /*op*/, auto&& /*visit*/) {}
+  bool operator==(const Seed&) const = default;
+};
+
 // Elementwise.
 
 /// y = x
@@ -87,6 +98,16 @@ struct Map {
   bool operator==(const Map&) const = default;
 };
 
+/// The same bits as another type of the same size.
+struct BitCast {
+  static constexpr std::string_view name = "BitCast";
+  DType dtype = DType::f32;
+
+  Type infer(Inference& in) const;
+  static void fields(auto& op, auto&& visit) { visit("dtype", op.dtype); }
+  bool operator==(const BitCast&) const = default;
+};
+
 // Movement.
 
 /// Transpose, slice and broadcast. Along input axis a it reads position `start[a] + step[a] * index[follows[a]]`,
@@ -104,6 +125,16 @@ struct Reindex {
     visit("shape", op.shape), visit("follows", op.follows), visit("start", op.start), visit("step", op.step);
   }
   bool operator==(const Reindex&) const = default;
+};
+
+/// A broadcast of open sizes: each axis of the input either has the size in `shape`, or turns out to be 1.
+struct Stretch {
+  static constexpr std::string_view name = "Stretch";
+  Shape shape;
+
+  Type infer(Inference& in) const;
+  static void fields(auto& op, auto&& visit) { visit("shape", op.shape); }
+  bool operator==(const Stretch&) const = default;
 };
 
 struct Reshape {
@@ -135,7 +166,57 @@ struct Gather {
   bool operator==(const Gather&) const = default;
 };
 
+/// Of data [N, M], i64 indices [K] and updates [K, M]: y = data, and then for each k in order, row `indices[k]` of y is
+/// combined with row k of the updates. An index outside [0, N) is skipped. NaN wins a max or min.
+struct Scatter {
+  static constexpr std::string_view name = "Scatter";
+  enum class Kind : uint8_t { replace, add, mul, max, min };
+  Kind kind = Kind::replace;
+
+  Type infer(Inference& in) const;
+  static void fields(auto& op, auto&& visit) { visit("kind", op.kind); }
+  bool operator==(const Scatter&) const = default;
+};
+
+// Order.
+
+/// The i64 positions of the first `count` elements once the last axis is sorted. Equal elements keep their order, -0
+/// equals 0, and NaN is greater than all else.
+struct Sort {
+  static constexpr std::string_view name = "Sort";
+  Dim count;
+  bool descending = false;
+
+  Type infer(Inference& in) const;
+  static void fields(auto& op, auto&& visit) { visit("count", op.count), visit("descending", op.descending); }
+  bool operator==(const Sort&) const = default;
+};
+
+/// Greedy non-maximum suppression. It takes f32 boxes [B, N, 4] as the least two coordinates and then the greatest two,
+/// the i64 order [B, C, K] in which to try them, and two tensors of no axes: an f32 threshold and an i64 limit. It
+/// gives bool [B, C, K]: a box is kept unless its entry is outside [0, N), or its row has reached the limit, or its
+/// intersection over union with one that was kept before is above the threshold.
+struct Suppress {
+  static constexpr std::string_view name = "Suppress";
+
+  static Type infer(Inference& in);
+  static void fields(auto& /*op*/, auto&& /*visit*/) {}
+  bool operator==(const Suppress&) const = default;
+};
+
 // Reductions. Axes are ascending.
+
+/// Each element combined with all that come before it along the axis.
+struct Accumulate {
+  static constexpr std::string_view name = "Accumulate";
+  enum class Kind : uint8_t { sum, product, log_sum_exp };
+  Kind kind = Kind::sum;
+  int64_t axis = 0;
+
+  Type infer(Inference& in) const;
+  static void fields(auto& op, auto&& visit) { visit("kind", op.kind), visit("axis", op.axis); }
+  bool operator==(const Accumulate&) const = default;
+};
 
 /// The axes stay, with size 1. NaN wins a max or min. `arg_max` and `arg_min` take one axis and give the first
 /// position as i64. Of nothing, max is the type's lowest value (-infinity for floats) and min its highest.
@@ -269,9 +350,101 @@ struct Resize {
   bool operator==(const Resize&) const = default;
 };
 
-using Op = std::variant<Identity, Input, Constant, Sizes, Iota, Map, Reindex, Reshape, Concat, Gather, Reduce, Softmax,
-                        Norm, MatMul, Attention, Conv, ConvTranspose, Pool, Resize>;
+/// Of an image [N, C, H, W], boxes [R, 4] as (x1, y1, x2, y2) in which pixel centres are whole numbers, and the i64
+/// image of each box [R], it gives [R, C, height, width]. Each cell of a box is the mean of a grid of bilinear samples,
+/// or if `max` the greatest weighted neighbour of any. A sample more than a pixel outside, or in no image, counts as 0.
+struct RoiAlign {
+  static constexpr std::string_view name = "RoiAlign";
+  int64_t height = 1, width = 1;
+  /// Along each side of a cell; 0 takes the cell's side, rounded up.
+  int64_t samples = 0;
+  bool max = false;
 
+  Type infer(Inference& in) const;
+  static void fields(auto& op, auto&& visit) {
+    visit("height", op.height), visit("width", op.width), visit("samples", op.samples), visit("max", op.max);
+  }
+  bool operator==(const RoiAlign&) const = default;
+};
+
+// Control. The host takes part in these, so they cut a run into stages. A symbol that one of them binds is unique in
+// the whole model, and only later nodes of the same graph, and their bodies, may use it.
+
+/// Reads back an i64 vector, and binds each of `symbols` to its element. One outside its bounds fails the run. The
+/// result is the input.
+struct Measure {
+  static constexpr std::string_view name = "Measure";
+  Shape symbols;
+  /// For each, the size to tune for, in earlier symbols.
+  Shape usual;
+
+  Type infer(Inference& in) const;
+  static void fields(auto& op, auto&& visit) { visit("symbols", op.symbols), visit("usual", op.usual); }
+  bool operator==(const Measure&) const = default;
+};
+
+/// A graph within a node. It takes its Inputs by position, holds its own constants and checks, and sees the symbols of
+/// the graphs around it. An axis of an Input that is a symbol of its own takes the size that it is given.
+struct Body {
+  std::shared_ptr<const Graph> graph;
+
+  std::string text() const;
+  bool operator==(const Body&) const = default;
+};
+
+/// Takes a boolean of no axes, then the inputs that both bodies have. Its results are the outputs of the one that ran,
+/// which agree in type and rank. Only a Result can use an If or a Loop.
+struct If {
+  static constexpr std::string_view name = "If";
+  Body then, otherwise;
+
+  Type infer(Inference& in) const;
+  static void fields(auto& op, auto&& visit) { visit("then", op.then), visit("otherwise", op.otherwise); }
+  bool operator==(const If&) const = default;
+};
+
+/// Runs its body while the condition holds, and at most `limit` times. The first two of each line have no axes.
+///
+///     inputs          i64 limit, bool condition, carried..., captured...
+///     body's inputs   i64 iteration, carried..., captured...
+///     body's outputs  bool condition, carried..., stacked...
+///     results         carried..., stacked...
+///
+/// A carried value keeps its type and rank. A stacked result has the iterations as a new first axis, so they must all
+/// give it one shape.
+struct Loop {
+  static constexpr std::string_view name = "Loop";
+  Body body;
+  int64_t carried = 0;
+
+  Type infer(Inference& in) const;
+  static void fields(auto& op, auto&& visit) { visit("body", op.body), visit("carried", op.carried); }
+  bool operator==(const Loop&) const = default;
+};
+
+/// One result of an If or a Loop. Each axis in `measured` is a symbol, which this binds to the size that came out;
+/// where no iteration shows a stacked size, that is 0. A run fails if any other axis differs from `type`.
+struct Result {
+  static constexpr std::string_view name = "Result";
+  int64_t index = 0;
+  Type type;
+  Ints measured;
+
+  Type infer(Inference& in) const;
+  static void fields(auto& op, auto&& visit) {
+    visit("index", op.index), visit("type", op.type), visit("measured", op.measured);
+  }
+  bool operator==(const Result&) const = default;
+};
+
+using Op = std::variant<Identity, Input, Constant, Sizes, Iota, Map, Reindex, Reshape, Concat, Gather, Reduce, Softmax,
+                        Norm, MatMul, Attention, Conv, ConvTranspose, Pool, Resize, Seed, BitCast, Stretch, Scatter,
+                        Sort, Suppress, Accumulate, RoiAlign, Measure, If, Loop, Result>;
+
+/// Whether the host takes part: Seed, Measure, If, Loop and Result. These are never folded, and never in a group.
+bool is_control(const Op& op);
+/// The bodies of an If or a Loop; none for any other.
+std::vector<const Graph*> bodies_of(const Op& op);
 std::string_view name_of(const Op& op);
 /// The name and every attribute. Exact, except that a Constant shows only its type.
 std::string describe(const Op& op);

@@ -80,7 +80,7 @@ Value Foresight::settled(Value x) {
 Foresight::Prospect Foresight::prospect(Value x) {
   while (std::ssize(prospects_) <= x.id()) {
     const Value next = graph_.value(static_cast<int>(prospects_.size()));
-    Prospect worst = next.as<Input>() != nullptr ? Prospect::hopeless : Prospect::small;
+    Prospect worst = next.as<Input>() != nullptr || is_control(next.node().op) ? Prospect::hopeless : Prospect::small;
     for (const Value input : next.node().inputs) worst = std::max(worst, prospects_[input.id()]);
     if (!is_static(next.shape()) || count_of(next) > most_folded_elements) {
       worst = Prospect::hopeless;
@@ -208,6 +208,13 @@ std::optional<std::vector<Fraction>> Foresight::follow_reduction(Value x, Reduce
     }
   }
   return totals;
+}
+
+Shape Foresight::measure(Value x, Interval bounds, const Dim& usual) {
+  Shape symbols(element_count(evaluate(x.shape())));
+  for (Dim& symbol : symbols) symbol = Dim::symbol(strf("?{}", ++symbols_made_), bounds);
+  graph_.add(Measure{symbols, Shape(symbols.size(), usual)}, {reshape(cast(x, DType::i64), {std::ssize(symbols)})});
+  return symbols;
 }
 
 }  // namespace kiln

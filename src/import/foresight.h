@@ -26,6 +26,10 @@ class Foresight {
   /// A Constant or Sizes in place of a small integer or boolean tensor that is known; otherwise `x`.
   Value settled(Value x);
 
+  /// The elements of a small integer tensor of fixed shape as new symbols, which a run reads back. They must lie within
+  /// `bounds`. `usual` is the size to tune for.
+  Shape measure(Value x, Interval bounds, const Dim& usual);
+
  private:
   /// Ordered from the best to the worst: a node is no better than its inputs.
   enum class Prospect : uint8_t { small, large, hopeless };
@@ -44,6 +48,7 @@ class Foresight {
   std::optional<std::vector<Fraction>> follow_reduction(Value x, Reduce::Kind kind);
 
   Graph& graph_;
+  int64_t symbols_made_ = 0;
   std::vector<Prospect> prospects_;       ///< By node.
   std::unordered_map<int, Known> known_;  ///< By node.
 };

@@ -6,6 +6,7 @@
 #include <new>
 
 #include "core/files.h"
+#include "graph/symbols.h"
 #include "import/onnx/translate.h"
 
 namespace kiln {
@@ -70,15 +71,10 @@ void refuse_lookalikes(std::string_view bytes) {
 
 /// Leaves out the nodes that only served to work out sizes.
 std::unique_ptr<Graph> without_dead_nodes(const Graph& graph) {
-  std::vector<bool> live(graph.nodes().size());
-  for (const Value input : graph.inputs()) live[input.id()] = true;
-  for (const Output& output : graph.outputs) live[output.value.id()] = true;
-  for (size_t id = live.size(); id-- > 0;) {
-    if (!live[id]) continue;
-    for (const Value input : graph.nodes()[id].inputs) live[input.id()] = true;
-  }
+  const std::vector<bool> live = live_nodes(graph);
   auto kept = std::make_unique<Graph>();
-  kept->checks = graph.checks;
+  kept->checks = live_checks(graph, live);
+  kept->question = graph.question;
   std::vector<Value> moved(live.size());
   for (const Node& node : graph.nodes()) {
     if (!live[node.id]) continue;

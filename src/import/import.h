@@ -20,6 +20,8 @@ struct ImportOptions {
   std::vector<std::string> outputs;
   /// Inputs to turn into constants, with their values as text: "false", "0.5", "1,2,3".
   std::map<std::string, std::string> constants;
+  /// To the model's questions, in the order that it asks them. See `Graph::question`.
+  std::vector<Tensor> answers;
 };
 
 /// A model as the user gave it.
@@ -29,6 +31,9 @@ struct ModelSource {
   std::string folder;  ///< Where external data lies; empty if it is not from a file.
   /// If set, told the path of each further file before it is read. It may fail.
   std::function<void(const std::string&)> on_external_file;
+
+  /// External data by the location that the model gives, looked up before the folder. If set, what is read is added.
+  std::shared_ptr<std::map<std::string, Blob>> external_data;
 
   static ModelSource from_file(const std::string& path);
 };

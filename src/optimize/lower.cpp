@@ -84,6 +84,7 @@ class Lowering {
     if (const auto* op = value.as<Reindex>()) {
       return {reindexed(view_of(value.input(0)), *op), sole_producer(value.input(0))};
     }
+    if (value.as<Stretch>() != nullptr) return {stretched(view_of(value.input(0)), value.shape())};
     if (value.as<Reshape>() != nullptr) return place_reshape(value);
     if (const auto* op = value.as<Concat>()) return {place_concat(value, op->axis)};
     if (const auto* op = value.as<Sizes>()) return {place_sizes(value, *op)};

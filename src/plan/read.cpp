@@ -124,6 +124,13 @@ class Reader {
   static void load(const stored::AttributeT& from, Pool::Kind& field) {
     field = enum_up_to(Pool::Kind::mean_with_padding, entry(from.integers, 0), "kind of pooling");
   }
+  static void load(const stored::AttributeT& from, Scatter::Kind& field) {
+    field = enum_up_to(Scatter::Kind::min, entry(from.integers, 0), "kind of scatter");
+  }
+  static void load(const stored::AttributeT& from, Accumulate::Kind& field) {
+    field = enum_up_to(Accumulate::Kind::log_sum_exp, entry(from.integers, 0), "kind of accumulation");
+  }
+  static void load(const stored::AttributeT& /*from*/, Body& /*field*/) { fail_newer("it holds a nested graph"); }
   static void load(const stored::AttributeT& from, double& field) { field = from.real; }
   static void load(const stored::AttributeT& from, Ints& field) { field = from.integers; }
   static void load(const stored::AttributeT& from, std::string& field) { field = from.text; }
@@ -187,7 +194,7 @@ class Reader {
 
   PlanOptions options() const {
     const stored::OptionsT& from = *plan_.options;
-    PlanOptions options{enum_up_to(Precision::fp16, from.precision, "precision"), from.half_io, from.channels_last_io,
+    PlanOptions options{enum_up_to(Precision::bf16, from.precision, "precision"), from.half_io, from.channels_last_io,
                         from.effort, from.vendor_libraries};
     for (const auto& range : from.ranges) options.dims[range->name] = {range->least, range->usual, range->greatest};
     return options;

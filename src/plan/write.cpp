@@ -129,6 +129,7 @@ class Writer {
     to.integers = field.shape();
     to.data = section(field.bytes());
   }
+  static void store(const Body& /*field*/, stored::AttributeT& /*to*/) { fail("a plan cannot hold a nested graph"); }
   static void store(const Expr& field, stored::AttributeT& to) {
     for (const Expr::Step& from : field.steps()) {
       stored::StepT& step = append(to.steps);

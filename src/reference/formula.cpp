@@ -258,6 +258,12 @@ struct Formulas {
             }};
   }
 
+  Formula operator()(const Stretch& /*op*/) const { return (*this)(Identity{}); }
+  template <class T>
+  Formula operator()(const T& /*op*/) const {
+    fail_internal(strf("{} has no formula", T::name));
+  }
+
   Formula operator()(const Conv& op) const { return formula(op, in, sizes); }
   Formula operator()(const ConvTranspose& op) const { return formula(op, in, sizes); }
   Formula operator()(const Pool& op) const { return formula(op, in, sizes); }

@@ -79,6 +79,10 @@ class Context {
   /// An output of the last run in host memory, valid until the next. Waits for the run.
   Tensor output(size_t output);
 
+  /// Hands over the memory on the device that holds an output of the last run, without waiting. The output must not be
+  /// bound. Later runs write elsewhere, and use this memory again only once the caller has let it go.
+  Blob take_output(size_t output);
+
   /// The device's time for each of `runs` back-to-back runs.
   double seconds_per_run(int runs);
   std::vector<LayerProfile> profile();

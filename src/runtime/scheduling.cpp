@@ -4,12 +4,11 @@
 #include <type_traits>
 
 #include "core/error.h"
+#include "graph/symbols.h"
 #include "optimize/lower.h"
 
 namespace kiln::runtime {
 namespace {
-
-using Symbols = std::map<std::string, Interval>;
 
 constexpr int64_t usual_image_side = 224;
 constexpr int64_t usual_length = 128;

@@ -113,6 +113,14 @@ View broadcast(View view, const Shape& shape) {
   return view;
 }
 
+View stretched(View view, const Shape& shape) {
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (view.shape[axis] != shape[axis]) view.strides[axis] *= min(max(view.shape[axis] - 1, 0), 1);
+  }
+  view.shape = shape;
+  return view;
+}
+
 View reindexed(const View& view, const Reindex& op) {
   View result = view;
   result.shape = op.shape;

@@ -21,6 +21,8 @@ double typical_value(const Dim& dim);
 
 /// Axes of size 1 are repeated.
 View broadcast(View view, const Shape& shape);
+/// So are open axes that turn out to be 1.
+View stretched(View view, const Shape& shape);
 View reindexed(const View& view, const Reindex& op);
 /// Nothing if no strides give that shape.
 std::optional<View> reshaped(const View& view, const Shape& shape);
