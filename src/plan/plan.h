@@ -43,11 +43,14 @@ struct Tuning {
   Code code;
 };
 
+struct KeptModel;
+
 struct PlanData {
   std::shared_ptr<const Graph> graph;  ///< Simplified; before precision, layout and fusion.
   PlanOptions options;
   std::map<std::string, std::string> metadata;  ///< Such as image preprocessing. Unknown keys are kept.
   std::vector<Tuning> tunings;
+  std::shared_ptr<const KeptModel> model;  ///< Only if the graph has a question; see `kept_model.h`.
 };
 
 /// Whether the bytes start as a plan does.
