@@ -108,6 +108,12 @@ class Queue {
   /// `recycled`, if given, is a program that is no longer wanted, and may be patched rather than built anew.
   virtual std::unique_ptr<Program> record(std::vector<std::unique_ptr<Launch>> launches,
                                           std::unique_ptr<Program> recycled = nullptr) = 0;
+  /// For launches that may well run only once: what makes a program cheap to run is put off until it runs again.
+  virtual std::unique_ptr<Program> record_lazily(std::vector<std::unique_ptr<Launch>> launches) {
+    return record(std::move(launches));
+  }
+  /// Whether work goes into a CUDA graph of the caller's, where the host can take no part in it.
+  virtual bool capturing() const { return false; }
   /// Sends later work to the caller's CUDA stream, or with `nullopt` to the queue's own. Work stays in order.
   virtual void use_stream(std::optional<void*> stream) = 0;
   /// On a GPU, this and the three below may return before the work is done.

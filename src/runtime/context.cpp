@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "runtime/engine.h"
 #include "runtime/layout.h"
@@ -10,6 +11,7 @@ namespace {
 
 /// Enough for a few shapes, or a few sets of buffers used in turn.
 constexpr size_t most_programs = 8;
+constexpr size_t most_lent = 3;
 constexpr uintptr_t kernel_alignment = 16;
 
 /// Memory that only grows.
@@ -23,6 +25,8 @@ struct Slot {
   const Port* port = nullptr;
   bool is_input = false;
   Held own;
+  bool taken = false;      ///< The caller was handed `own`.
+  std::vector<Held> lent;  ///< What the caller was handed earlier, oldest first.
   std::byte* bound = nullptr;
   std::optional<size_t> given_bytes;  ///< Of what was set or bound.
   std::optional<Tensor> result;       ///< Of the last run, once it has been asked for.
@@ -95,6 +99,20 @@ struct Context::State {
     held = {plan.device->allocate(std::max<size_t>(bytes, 1)), bytes};
   }
 
+  /// Leaves the slot with memory that the caller does not hold, or with none.
+  void reclaim(Slot& slot) {
+    if (!std::exchange(slot.taken, false) || slot.own.memory.use_count() == 1) return;
+    slot.lent.push_back(std::exchange(slot.own, {}));
+    const auto back = std::ranges::find_if(slot.lent, [](const Held& held) { return held.memory.use_count() == 1; });
+    if (back != slot.lent.end()) {
+      slot.own = std::move(*back);
+      slot.lent.erase(back);
+    } else if (slot.lent.size() > most_lent) {
+      queue->wait();  // From now on the caller may free it.
+      slot.lent.erase(slot.lent.begin());
+    }
+  }
+
   static void bind(Slot& slot, void* data, size_t bytes) {
     const Type& type = slot.port->type;
     if (data != nullptr && is_static(type.shape)) {
@@ -131,6 +149,7 @@ struct Context::State {
     for (Slot& slot : slots) slot.result.reset();
     reserve(arena, sized.arena().bytes);
     for (size_t i = 0; i < slots.size(); ++i) {
+      reclaim(slots[i]);
       if (slots[i].uses_own()) reserve(slots[i].own, sized.bytes_of(slots[i].port->buffer));
       addresses[i] = slots[i].address();
     }
@@ -269,6 +288,17 @@ Tensor Context::output(size_t output) {
   state.queue->wait();
   const Type& type = slot.port->type;
   return slot.result.emplace(type.dtype, evaluate(type.shape, state.last_run->sizes()), Blob{memory, bytes});
+}
+
+Blob Context::take_output(size_t output) {
+  State& state = *state_;
+  Slot& slot = state.output(output);
+  if (slot.bound != nullptr) fail("{} is bound to the caller's memory, so there is nothing to hand over", slot.title());
+  if (state.last_run == nullptr || state.addresses[&slot - state.slots.data()] != slot.own.memory.get()) {
+    fail("{} has no value; run the network first", slot.title());
+  }
+  slot.taken = true;
+  return {slot.own.memory, state.last_run->bytes_of(slot.port->buffer)};
 }
 
 double Context::seconds_per_run(int runs) {

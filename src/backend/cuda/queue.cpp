@@ -54,7 +54,8 @@ bool is_device_memory(const void* address) {
 
 struct GraphProgram final : Program {
   std::vector<std::unique_ptr<Launch>> launches;
-  Handle executable;  ///< Null while it has only been issued into the caller's captures.
+  Handle executable;   ///< Null while its launches have only been issued one by one.
+  int plain_runs = 0;  ///< How often that is to be done before a graph is made.
 };
 
 class StreamQueue final : public Queue {
@@ -86,6 +87,19 @@ class StreamQueue final : public Queue {
     return program;
   }
 
+  std::unique_ptr<Program> record_lazily(std::vector<std::unique_ptr<Launch>> launches) override {
+    auto program = std::make_unique<GraphProgram>();
+    program->launches = std::move(launches);
+    program->plain_runs = 2;  // Sizes that depend on data often recur once by chance.
+    return program;
+  }
+
+  bool capturing() const override {
+    CaptureStatus status = CaptureStatus::none;
+    if (callers_stream_) check(api_.stream_is_capturing(*callers_stream_, &status), "use the stream that was given");
+    return status != CaptureStatus::none;
+  }
+
   void use_stream(std::optional<void*> next) override {
     if (!next && !callers_stream_) return;
     const ContextScope scope(context_);
@@ -100,12 +114,13 @@ class StreamQueue final : public Queue {
     auto& program = dynamic_cast<GraphProgram&>(any);
     if (program.launches.empty()) return;
     const ContextScope scope(context_);
-    if (capturing()) {
+    if (capturing() || program.plain_runs > 0) {
+      if (program.plain_runs > 0) --program.plain_runs;
       issue(program, stream());
-      return;
+    } else {
+      if (!program.executable) program.executable = instantiate(program, {});
+      check(api_.graph_launch(program.executable.get(), stream()), "start a run");
     }
-    if (!program.executable) program.executable = instantiate(program, {});
-    check(api_.graph_launch(program.executable.get(), stream()), "start a run");
     mark();
   }
 
@@ -145,12 +160,6 @@ class StreamQueue final : public Queue {
   }
 
  private:
-  bool capturing() const {
-    CaptureStatus status = CaptureStatus::none;
-    if (callers_stream_) check(api_.stream_is_capturing(*callers_stream_, &status), "use the stream that was given");
-    return status != CaptureStatus::none;
-  }
-
   /// The caller may destroy its stream, or begin a capture on it, so we wait for an event and never for that stream.
   void mark() {
     if (callers_stream_ && !capturing()) check(api_.event_record(done_.get(), stream()), "record an event");
