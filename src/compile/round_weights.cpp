@@ -1,11 +1,14 @@
 #include "compile/round_weights.h"
 
+#include <algorithm>
+
 #include "core/files.h"
 #include "runtime/scheduling.h"
 
 namespace kiln {
 
 void round_weights(Graph& graph, const PlanOptions& options) {
+  if (std::ranges::any_of(graph.nodes(), [](const Node& node) { return is_control(node.op); })) return;
   std::map<const std::byte*, bool> only_half;
   for (const Buffer& buffer : runtime::schedule_for(graph, options, "cuda").buffers) {
     if (buffer.role != Buffer::Role::constant) continue;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "graph/symbols.h"
 
 namespace kiln {
 namespace {
@@ -68,12 +69,14 @@ class Rewriter::Pass final : public Usage {
   Pass(Rewriter& rewriter, const Rules& rules) : rewriter_(rewriter), rules_(rules), former_(*rewriter.graph_) {}
 
   std::unique_ptr<Graph> run() {
-    find_users();
-    graph_->checks = former_.checks;
+    const std::vector<bool> live = live_nodes(former_);
+    find_users(live);
+    graph_->checks = live_checks(former_, live);
+    graph_->question = former_.question;
     std::vector<Value> moved(former_.nodes().size());
     for (const Node& node : former_.nodes()) {
       current_ = former_.value(node.id);
-      if (users_[node.id].empty() && current_.as<Input>() == nullptr) continue;
+      if (!live[node.id]) continue;
       std::vector<Value> inputs;
       for (const Value input : node.inputs) inputs.push_back(moved[input.id()]);
       moved[node.id] = rebuild(node, inputs, static_cast<int>(users_[node.id].size()));
@@ -95,11 +98,13 @@ class Rewriter::Pass final : public Usage {
     Value node, result;
   };
 
-  void find_users() {
+  void find_users(const std::vector<bool>& live) {
     users_.resize(former_.nodes().size());
     for (const Output& output : former_.outputs) users_[output.value.id()].emplace_back();
     for (int id = static_cast<int>(users_.size()); id-- > 0;) {
-      if (users_[id].empty()) continue;
+      if (!live[id]) continue;
+      // One that only binds symbols must still count as a user of its operands.
+      if (users_[id].empty() && is_control(former_.nodes()[id].op)) users_[id].emplace_back();
       std::ranges::reverse(users_[id]);
       for (const Value input : former_.value(id).node().inputs) users_[input.id()].push_back(former_.value(id));
     }
@@ -111,6 +116,16 @@ class Rewriter::Pass final : public Usage {
       count(result, users);
       for (const Value input : inputs) count(input, -1);
     };
+    const auto add_copy = [&] {
+      graph_->stamp = node.origin;
+      const Value copy = graph_->add(node.op, inputs);
+      copy.node().names = node.names;
+      take_over(copy);
+      return copy;
+    };
+    // It is neither offered nor merged with a twin: two Seeds differ, and so may two runs of a body.
+    if (is_control(node.op)) return add_copy();
+
     std::vector<Seen>& alike = seen_[NodeHash(node.op, inputs).value()];
     std::erase_if(alike, [&](const Seen& seen) { return uses(seen.result) == 0 && seen.result.constant() == nullptr; });
     for (const auto& [twin, result] : alike) {
@@ -121,10 +136,7 @@ class Rewriter::Pass final : public Usage {
       if (result.id() >= twin.id()) add_origin(result.node().origin, node.origin);
       return result;
     }
-    graph_->stamp = node.origin;
-    const Value copy = graph_->add(node.op, inputs);
-    copy.node().names = node.names;
-    take_over(copy);
+    const Value copy = add_copy();
     Value result = copy;
     // A replacement that was already there has been offered before.
     for (Value offered; !offered || result.id() > offered.id();) {

@@ -1,5 +1,7 @@
 // The driver of rewrite rules. A pass rebuilds the graph node by node, without dead or duplicate nodes, and offers
 // each new node to the rules. It carries origins, names and checks, so a rule is only an equation.
+// Control nodes are copied as they are, and keep their order. What a rule builds comes after all that the offered node
+// came after, so it may use any symbol of that node's ancestry.
 #pragma once
 
 #include <map>

@@ -1,7 +1,12 @@
+#include <algorithm>
+#include <optional>
+#include <utility>
 
 #include "core/error.h"
 #include "plan/container.h"
+#include "plan/kept_model.h"
 #include "plan/plan.h"
+#include "plan/rules.h"
 #include "plan/schema_generated.h"
 
 namespace kiln {
@@ -67,26 +72,70 @@ class Reader {
     for (const auto& from : plan_.sources) {
       sources_.push_back(std::make_shared<SourceNode>(SourceNode{from->name, from->op, from->position}));
     }
+    for (const auto& body : plan_.bodies) {
+      deepest_inside_ = 0;
+      std::shared_ptr<Graph> graph = graph_of(*body);
+      if (deepest_inside_ >= deepest_nesting) fail_damaged("its loops and branches are nested too deeply");
+      bodies_.push_back({std::move(graph), deepest_inside_ + 1});
+    }
   }
 
-  PlanData read() const {
-    PlanData plan{graph(), options()};
+  PlanData read(const std::string& name) {
+    std::optional<Question> question = take_question();
+    const std::shared_ptr<Graph> graph = graph_of(plan_);
+    sensibly([&] { check_scopes(*graph); });
+    PlanData plan{graph, options()};
+    if (question) {
+      if (plan_.model == nullptr || graph->outputs.size() != 1) fail_damaged("its question lacks a model or an answer");
+      graph->question = std::move(question);
+      plan.model = model(*plan_.model, name);
+    }
     for (const auto& item : plan_.metadata) plan.metadata[item->key] = item->value;
     for (const auto& from : plan_.tunings) plan.tunings.push_back(tuning(*from));
     return plan;
   }
 
  private:
-  std::shared_ptr<Graph> graph() const {
+  struct ReadBody {
+    std::shared_ptr<const Graph> graph;  ///< Null once a node has taken it.
+    int depth = 0;
+  };
+
+  std::optional<Question> take_question() {
+    if (plan_.nodes.empty() || plan_.nodes.back()->op != question_node) return std::nullopt;
+    const stored::NodeT& node = *plan_.nodes.back();
+    const stored::AttributeT& attribute = *entry(node.attributes, 0);
+    Question question{attribute.text};
+    for (const std::string& name : node.names) {
+      question.outputs.emplace_back(name, dtype_numbered(entry(attribute.integers, question.outputs.size())));
+    }
+    plan_.nodes.pop_back();
+    return question;
+  }
+
+  std::shared_ptr<const KeptModel> model(const stored::ModelT& from, const std::string& name) const {
+    KeptModel model{.source = {section(from.data.get()), name}, .stored = true};
+    model.source.external_data = std::make_shared<std::map<std::string, Blob>>();
+    for (const auto& file : from.files) (*model.source.external_data)[file->location] = section(file->data.get());
+    for (const auto& shape : from.shapes) model.options.shapes[shape->input] = shape->sizes;
+    for (const auto& range : from.ranges) model.options.dims[range->name] = {range->least, range->greatest};
+    model.options.outputs = from.outputs;
+    for (const auto& constant : from.constants) model.options.constants[constant->key] = constant->value;
+    return std::make_shared<const KeptModel>(std::move(model));
+  }
+
+  /// `table` is the plan or a body.
+  template <class Table>
+  std::shared_ptr<Graph> graph_of(const Table& table) {
     auto graph = std::make_shared<Graph>();
     // Before the nodes, whose shape rules would record some of the same checks again.
-    for (const auto& check : plan_.checks) {
+    for (const auto& check : table.checks) {
       graph->checks.push_back({enum_up_to(Check::Relation::at_most, check->relation, "relation"),
                                entry(dims_, check->left), entry(dims_, check->right), check->need,
                                origin(check->origin)});
     }
     std::vector<Value> values;
-    for (const auto& node : plan_.nodes) {
+    for (const auto& node : table.nodes) {
       std::vector<Value> inputs;
       for (const uint32_t input : node->inputs) inputs.push_back(entry(values, input));
       graph->stamp = origin(node->origin);
@@ -95,12 +144,12 @@ class Reader {
       values.back().node().names = node->names;
     }
     graph->stamp.clear();
-    for (const auto& output : plan_.outputs) graph->outputs.push_back({output->name, entry(values, output->node)});
+    for (const auto& output : table.outputs) graph->outputs.push_back({output->name, entry(values, output->node)});
     return graph;
   }
 
   /// An attribute that the plan lacks is younger than the plan, and keeps its default.
-  Op op_of(const stored::NodeT& node) const {
+  Op op_of(const stored::NodeT& node) {
     Op op = op_named(node.op);
     for (const auto& attribute : node.attributes) {
       bool known = false;
@@ -130,7 +179,13 @@ class Reader {
   static void load(const stored::AttributeT& from, Accumulate::Kind& field) {
     field = enum_up_to(Accumulate::Kind::log_sum_exp, entry(from.integers, 0), "kind of accumulation");
   }
-  static void load(const stored::AttributeT& /*from*/, Body& /*field*/) { fail_newer("it holds a nested graph"); }
+  /// Were a body shared, a small file could stand for a huge network.
+  void load(const stored::AttributeT& from, Body& field) {
+    const int64_t number = entry(from.integers, 0);
+    deepest_inside_ = std::max(deepest_inside_, entry(bodies_, number).depth);
+    field.graph = std::exchange(bodies_[number].graph, nullptr);
+    if (field.graph == nullptr) fail_damaged("two nodes have the same body");
+  }
   static void load(const stored::AttributeT& from, double& field) { field = from.real; }
   static void load(const stored::AttributeT& from, Ints& field) { field = from.integers; }
   static void load(const stored::AttributeT& from, std::string& field) { field = from.text; }
@@ -217,13 +272,15 @@ class Reader {
   stored::PlanT plan_;
   Shape dims_;
   Origin sources_;
+  std::vector<ReadBody> bodies_;
+  int deepest_inside_ = 0;  ///< Of the bodies in the one being read.
 };
 
 }  // namespace
 
 PlanData read_plan(const Blob& bytes, const std::string& name) {
   try {
-    return Reader(open_container(bytes)).read();
+    return Reader(open_container(bytes)).read(name);
   } catch (const Failure& failure) {
     throw failure.within(name);
   }

@@ -2,7 +2,9 @@
 #include <type_traits>
 
 #include "plan/container.h"
+#include "plan/kept_model.h"
 #include "plan/plan.h"
+#include "plan/rules.h"
 #include "plan/schema_generated.h"
 
 namespace kiln {
@@ -18,7 +20,12 @@ T& append(std::vector<std::unique_ptr<T>>& tables) {
 class Writer {
  public:
   explicit Writer(const PlanData& plan) {
-    add(*plan.graph);
+    add_graph(*plan.graph, plan_);
+    if (plan.graph->question) {
+      ensure(plan.model != nullptr, "a plan has a question, but no model");
+      add(*plan.graph->question);
+      add(*plan.model);
+    }
     add(plan.options);
     for (const auto& [key, value] : plan.metadata) {
       stored::EntryT& entry = append(plan_.metadata);
@@ -36,33 +43,67 @@ class Writer {
   }
 
  private:
-  void add(const Graph& graph) {
+  /// `table` is the plan or a body.
+  template <class Table>
+  void add_graph(const Graph& graph, Table& table) {
     for (const Node& node : graph.nodes()) {
-      stored::NodeT& to = append(plan_.nodes);
+      stored::NodeT& to = append(table.nodes);
       to.op = name_of(node.op);
-      const auto add_attribute = [&](std::string_view name, const auto& field) {
-        stored::AttributeT& attribute = append(to.attributes);
-        attribute.name = name;
-        store(field, attribute);
-      };
-      std::visit([&]<class T>(const T& op) { T::fields(op, add_attribute); }, node.op);
+      add_attributes(node.op, to);
       for (const Value input : node.inputs) to.inputs.push_back(input.id());
       to.origin = numbers_of(node.origin);
       to.names = node.names;
     }
     for (const Output& output : graph.outputs) {
-      stored::OutputT& to = append(plan_.outputs);
+      stored::OutputT& to = append(table.outputs);
       to.name = output.name;
       to.node = output.value.id();
     }
     for (const Check& check : graph.checks) {
-      stored::CheckT& to = append(plan_.checks);
+      stored::CheckT& to = append(table.checks);
       to.relation = static_cast<uint8_t>(check.relation);
       to.left = number_of(check.left);
       to.right = number_of(check.right);
       to.need = check.need;
       to.origin = numbers_of(check.origin);
     }
+  }
+
+  void add_attributes(const Op& op, stored::NodeT& to) {
+    const auto add_attribute = [&](std::string_view name, const auto& field) {
+      stored::AttributeT& attribute = append(to.attributes);
+      attribute.name = name;
+      store(field, attribute);
+    };
+    std::visit([&]<class T>(const T& each) { T::fields(each, add_attribute); }, op);
+  }
+
+  void add(const Question& question) {
+    stored::NodeT& to = append(plan_.nodes);
+    to.op = question_node;
+    stored::AttributeT& attribute = append(to.attributes);
+    attribute.text = question.why;
+    for (const auto& [name, dtype] : question.outputs) {
+      to.names.push_back(name);
+      attribute.integers.push_back(static_cast<int64_t>(dtype));
+    }
+  }
+
+  void add(const KeptModel& model) {
+    plan_.model = std::make_unique<stored::ModelT>();
+    stored::ModelT& to = *plan_.model;
+    to.data = section(model.source.bytes);
+    for (const auto& [location, bytes] : *model.source.external_data) {
+      stored::FileT& file = append(to.files);
+      file.location = location;
+      file.data = section(bytes);
+    }
+    for (const auto& [input, sizes] : model.options.shapes) append(to.shapes) = {.input = input, .sizes = sizes};
+    for (const auto& [name, bounds] : model.options.dims) {
+      append(to.ranges) = {.name = name, .least = bounds.least, .greatest = bounds.greatest};
+    }
+    to.outputs = model.options.outputs;
+    for (const auto& [input, text] : model.options.constants) append(to.constants) = {.key = input, .value = text};
   }
 
   void add(const PlanOptions& options) {
@@ -129,7 +170,15 @@ class Writer {
     to.integers = field.shape();
     to.data = section(field.bytes());
   }
-  static void store(const Body& /*field*/, stored::AttributeT& /*to*/) { fail("a plan cannot hold a nested graph"); }
+  void store(const Body& field, stored::AttributeT& to) {
+    if (++depth_ > deepest_nesting)
+      fail("a plan cannot hold loops and branches nested more than {} deep", deepest_nesting);
+    auto body = std::make_unique<stored::BodyT>();
+    add_graph(*field.graph, *body);
+    to.integers = {std::ssize(plan_.bodies)};
+    plan_.bodies.push_back(std::move(body));
+    --depth_;
+  }
   static void store(const Expr& field, stored::AttributeT& to) {
     for (const Expr::Step& from : field.steps()) {
       stored::StepT& step = append(to.steps);
@@ -195,6 +244,7 @@ class Writer {
 
   stored::PlanT plan_;
   Sections sections_;
+  int depth_ = 0;
   std::map<std::pair<int64_t, std::string_view>, uint32_t> sources_;
   std::map<std::tuple<DimKind, int64_t, std::string, int64_t, int64_t, uint32_t, uint32_t>, uint32_t> dims_;
 };

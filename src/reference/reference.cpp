@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "reference/formula.h"
+#include "reference/interpreter.h"
 
 namespace kiln::reference {
 namespace {
@@ -40,35 +41,11 @@ Tensor sample(const Op& op, const std::vector<Strided>& inputs, DType dtype, con
 }
 
 std::vector<Tensor> run(const Graph& graph, const std::map<std::string, Tensor>& inputs) {
-  const Bindings sizes = sizes_of(graph, inputs);
-  graph.test_checks(sizes);
-  std::vector<int> readers(graph.nodes().size());
-  for (const Node& node : graph.nodes()) {
-    for (const Value input : node.inputs) ++readers[input.id()];
-  }
-  for (const Output& output : graph.outputs) ++readers[output.value.id()];
-
-  std::vector<Tensor> values(graph.nodes().size());
-  for (const Node& node : graph.nodes()) {
-    if (const auto* input = std::get_if<Input>(&node.op)) {
-      values[node.id] = inputs.at(input->tensor);
-    } else if (const auto* constant = std::get_if<Constant>(&node.op)) {
-      values[node.id] = constant->value;
-    } else {
-      std::vector<Strided> operands;
-      operands.reserve(node.inputs.size());
-      for (const Value operand : node.inputs) operands.push_back(values[operand.id()].strided());
-      const DType dtype = is_floating(node.type.dtype) ? DType::f64 : node.type.dtype;
-      values[node.id] = evaluate(node.op, operands, dtype, kiln::evaluate(node.type.shape, sizes), sizes);
-      for (const Value operand : node.inputs) {
-        if (--readers[operand.id()] == 0) values[operand.id()] = {};
-      }
-    }
-  }
-  std::vector<Tensor> outputs;
-  outputs.reserve(graph.outputs.size());
-  for (const Output& output : graph.outputs)
-    outputs.push_back(values[output.value.id()].converted(output.value.dtype()));
+  Bindings sizes = sizes_of(graph, inputs);
+  std::vector<Tensor> arguments;
+  for (const Value input : graph.inputs()) arguments.push_back(inputs.at(input.as<Input>()->tensor));
+  std::vector<Tensor> outputs = interpret(graph, arguments, std::move(sizes));
+  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = outputs[i].converted(graph.outputs[i].value.dtype());
   return outputs;
 }
 

@@ -20,6 +20,7 @@ Tensor sample(const Op& op, const std::vector<Strided>& inputs, DType dtype, con
               const Bindings& sizes = {});
 
 /// The outputs of a whole graph, in its order. Sizes come from the inputs. Inner floats stay in double.
+/// Each Seed gives a number that none gave before in this process.
 std::vector<Tensor> run(const Graph& graph, const std::map<std::string, Tensor>& inputs);
 
 }  // namespace kiln::reference

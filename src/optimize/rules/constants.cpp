@@ -33,6 +33,9 @@ double operations(Value x) {
   if (channel_axis(x) >= 0) return size(x) * size(x.input(1)) / length(x, 1);
   if (x.as<Attention>() != nullptr) return (size(x) + size(x.input(0))) * length(x.input(1), 2);
   if (const auto* pool = x.as<Pool>()) return size(x) * static_cast<double>(element_count(pool->window.size));
+  if (x.as<Suppress>() != nullptr) return size(x) * length(x, -1);
+  // The size of a box decides how many samples it takes.
+  if (x.as<RoiAlign>() != nullptr) return size(x) * length(x.input(0), 2) * length(x.input(0), 3);
   return 0;
 }
 
@@ -111,6 +114,9 @@ Tensor concatenated(const std::vector<Strided>& parts, int64_t axis, DType dtype
 Tensor compute(Value x, const std::vector<Strided>& inputs) {
   const Ints shape = evaluate(x.shape());
   if (x.as<Reshape>() != nullptr) return tensor_of(x.input(0), x.dtype()).reshaped(shape);
+  if (x.as<BitCast>() != nullptr && x.dtype() != DType::boolean) {
+    return Tensor(x.dtype(), shape, tensor_of(x.input(0), x.input(0).dtype()).bytes()).aligned();
+  }
   if (const auto* op = x.as<Concat>()) return concatenated(inputs, op->axis, x.dtype(), shape);
   if (x.as<MatMul>() != nullptr && computed_as(x.dtype()) == DType::f32 && count_of(x) == shape.back()) {
     return row_times_matrix(tensor_of(x.input(0), DType::f32), tensor_of(x.input(1), DType::f32), shape)

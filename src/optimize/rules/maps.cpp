@@ -40,6 +40,11 @@ Rewrite inline_numbers(Value x, const Usage& /*usage*/) {
   return merger.finish(result);
 }
 
+bool has_kernel(Value x) {
+  const bool moves = is_view(x) || x.as<Stretch>() != nullptr || x.as<Concat>() != nullptr;
+  return !x.node().inputs.empty() && !moves && !is_control(x.node().op);
+}
+
 /// The position of the last operator that could take the Map `x` as its epilogue, or -1.
 int host_of(Value x, const Usage& usage, int depth) {
   int last = -1;
@@ -47,7 +52,7 @@ int host_of(Value x, const Usage& usage, int depth) {
     if (!usage.used_once(input) || input.shape() != x.shape()) continue;
     if (input.as<Map>() != nullptr) {
       if (depth > 0) last = std::max(last, host_of(input, usage, depth - 1));
-    } else if (!input.node().inputs.empty() && !is_view(input) && input.as<Concat>() == nullptr) {
+    } else if (has_kernel(input)) {
       last = std::max(last, input.id());
     }
   }

@@ -32,6 +32,7 @@ std::optional<Reindex> as_reindex(Value x) {
 Rewrite drop_idle_node(Value x, const Usage& /*usage*/) {
   const auto* reduction = x.as<Reduce>();
   const bool idle_if_shape_stays = x.as<Identity>() != nullptr || x.as<Reshape>() != nullptr ||
+                                   x.as<Stretch>() != nullptr ||
                                    (reduction != nullptr && reduction->kind < Reduce::Kind::arg_max);
   return idle_if_shape_stays && x.shape() == x.input(0).shape() ? x.input(0) : Value();
 }
