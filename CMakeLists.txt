@@ -35,7 +35,7 @@ function(kiln_sources)
 endfunction()
 
 kiln_sources(core graph reference import import/onnx optimize optimize/rules optimize/lowering backend plan compile
-             runtime image)
+             runtime image diagnose)
 
 # Parts with build rules of their own.
 file(GLOB parts CONFIGURE_DEPENDS cmake/parts/*.cmake)

@@ -24,9 +24,13 @@ struct Options {
   bool json = false;
 };
 
+/// Ends the command with status 1, once it has printed what it found.
+struct ProblemFound {};
+
 void build_command(const Options& options, const Log& log);
 void run_command(const Options& options, const Log& log);
 void bench_command(const Options& options, const Log& log);
+void check_command(const Options& options, const Log& log);
 void inspect_command(const Options& options, const Log& log);
 void doctor_command(const Options& options, const Log& log);
 

@@ -12,10 +12,11 @@
 namespace kiln::cli {
 namespace {
 
+constexpr int exit_problem_found = 1;
 constexpr int exit_bad_input = 2;
 constexpr int exit_machine_fault = 3;
 constexpr double most_seconds = 86400;
-constexpr std::string_view command_names = "build, run, bench, inspect or doctor";
+constexpr std::string_view command_names = "build, run, bench, check, inspect or doctor";
 
 using Kind = api::Option::Kind;
 
@@ -99,6 +100,10 @@ void parse_and_run(int argc, char** argv) {
   add_input_options(bench, options);
   add_request_options(bench, options, Kind::image);
 
+  CLI::App& check =
+      command("check", "List what Kiln cannot run in a model, and export mistakes", "MODEL", check_command);
+  add_request_options(check, options, Kind::model);
+
   CLI::App& inspect = command("inspect", "Show what a model or a plan holds", "MODEL|PLAN", inspect_command);
   inspect.add_flag("--graph", options.show_graph, "Also print the simplified graph");
   add_request_options(inspect, options, Kind::model);
@@ -135,9 +140,14 @@ int exit_status_of(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);
   std::signal(SIGBUS, on_bus_error);
   try {
-    parse_and_run(argc, argv);
+    int status = 0;
+    try {
+      parse_and_run(argc, argv);
+    } catch (const ProblemFound&) {
+      status = exit_problem_found;
+    }
     finish_output();
-    return 0;
+    return status;
   } catch (...) {
     const Failure failure = api::current_failure();
     console_log(Severity::error).say(Severity::error, failure.what());

@@ -105,6 +105,30 @@ KILN_API void kiln_network_destroy(kiln_network* network);
 KILN_API size_t kiln_network_port_count(const kiln_network* network, kiln_side side);
 KILN_API kiln_status kiln_network_port(const kiln_network* network, kiln_side side, size_t index, kiln_port* port);
 
+/* Reports: what would stop or spoil a build of a model, found before any. */
+
+typedef struct kiln_report kiln_report;
+
+/* Its texts live as long as its report. */
+typedef struct kiln_finding {
+  size_t size;
+  kiln_severity severity; /* KILN_ERROR for a node that Kiln cannot run, or else KILN_WARNING. */
+  const char* node;
+  const char* op;
+  const char* message; /* The cause, and a way forward. */
+} kiln_finding;
+
+/* These take the options of kiln_network_load, and fail only if the model cannot be read or they do not fit it. */
+KILN_API kiln_status kiln_check(const char* path, const char* const* options, const kiln_logger* logger,
+                                kiln_report** report);
+KILN_API kiln_status kiln_check_bytes(const void* data, size_t bytes, const char* const* options,
+                                      const kiln_logger* logger, kiln_report** report);
+KILN_API void kiln_report_destroy(kiln_report* report);
+
+/* Errors come before warnings. */
+KILN_API size_t kiln_report_count(const kiln_report* report);
+KILN_API kiln_status kiln_report_finding(const kiln_report* report, size_t index, kiln_finding* finding);
+
 /* Layers. Each gives a value of its network. A negative axis counts from the end. */
 
 typedef int32_t kiln_value;

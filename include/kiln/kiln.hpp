@@ -94,6 +94,11 @@ struct LoadOptions {
   Logger logger{};
 };
 
+struct Finding {
+  Severity severity = Severity::error;  ///< `error` for a node that Kiln cannot run, or else `warning`.
+  std::string node, op, message;
+};
+
 struct DimRange {
   int64_t least = 1, usual = 1, greatest = 1;
 };
@@ -177,6 +182,14 @@ class Words {
   std::vector<std::pair<const char*, std::string>> pairs_;
 };
 
+inline Words words_of(const LoadOptions& options) {
+  Words words;
+  words.add_shapes(options.shapes);
+  for (const std::string& name : options.outputs) words.add("output", name);
+  for (const auto& [name, value] : options.constants) words.add("set", name + '=' + value);
+  return words;
+}
+
 /// Carries a callback's exception round the library, which it must not pass through.
 struct Relay {
   const Logger& logger;
@@ -244,7 +257,28 @@ size_t bytes_of(const Values& values) {
   return std::ranges::size(values) * sizeof(std::ranges::range_value_t<Values>);
 }
 
+template <class Create, class... Source>
+std::vector<Finding> findings(const LoadOptions& options, Create create, Source... source) {
+  const auto report = make(kiln_report_destroy, words_of(options), options.logger, create, source...);
+  std::vector<Finding> all(kiln_report_count(report.get()));
+  for (size_t index = 0; index < all.size(); ++index) {
+    kiln_finding finding{};
+    finding.size = sizeof finding;
+    check(kiln_report_finding(report.get(), index, &finding));
+    all[index] = {static_cast<Severity>(finding.severity), finding.node, finding.op, finding.message};
+  }
+  return all;
+}
+
 }  // namespace detail
+
+/// What would stop or spoil a build of a model: errors, then warnings.
+inline std::vector<Finding> check(const std::string& path, const LoadOptions& options = {}) {
+  return detail::findings(options, kiln_check, path.c_str());
+}
+inline std::vector<Finding> check(std::span<const std::byte> bytes, const LoadOptions& options = {}) {
+  return detail::findings(options, kiln_check_bytes, bytes.data(), bytes.size());
+}
 
 /// A tensor inside a network that is made layer by layer.
 enum class Value : kiln_value {};
@@ -338,11 +372,7 @@ class Network {
  private:
   template <class Create, class... Source>
   Network(const LoadOptions& options, Create create, Source... source) {
-    detail::Words words;
-    words.add_shapes(options.shapes);
-    for (const std::string& name : options.outputs) words.add("output", name);
-    for (const auto& [name, value] : options.constants) words.add("set", name + '=' + value);
-    handle_ = detail::make(kiln_network_destroy, words, options.logger, create, source...);
+    handle_ = detail::make(kiln_network_destroy, detail::words_of(options), options.logger, create, source...);
   }
 
   template <class Function, class... Arguments>

@@ -7,7 +7,9 @@
 
 #include "core/files.h"
 #include "graph/symbols.h"
+#include "import/onnx/survey.h"
 #include "import/onnx/translate.h"
+#include "import/survey.h"
 
 namespace kiln {
 namespace {
@@ -106,6 +108,18 @@ std::unique_ptr<Graph> import_model(const ModelSource& source, const ImportOptio
     throw failure.within(source.name);
   } catch (const std::bad_alloc&) {
     fail_machine("{}: out of memory while reading it; free some memory", source.name);
+  }
+}
+
+std::vector<Remark> survey_model(const ModelSource& source, const ImportOptions& options, const Log& log) {
+  try {
+    refuse_lookalikes(source.bytes.view());
+    std::vector<Remark> remarks = onnx::unknown_operators(onnx::read_model(source.bytes.view()));
+    Graph graph;
+    if (remarks.empty()) onnx::translate(source, options, log, graph);
+    return remarks;
+  } catch (const Failure& failure) {
+    throw failure.within(source.name);
   }
 }
 
