@@ -6,9 +6,14 @@
 
 #include "compile/contest.h"
 #include "runtime/scheduling.h"
+#include "runtime/usual_sizes.h"
 
 namespace kiln {
 namespace {
+
+/// Sizes that depend on data are guesses, and a trial beyond these would spend long on one that may be wild.
+constexpr double most_guessed_bytes = 512e6;
+constexpr double most_guessed_flops = 200e9;
 
 /// The groups with one signature.
 struct Family {
@@ -27,6 +32,26 @@ std::vector<Bindings> sizes_to_tune(const Graph& graph, const PlanOptions& optio
     if (std::optional<Bindings> sizes = runtime::nearest_valid_sizes(graph, ranges, wanted)) all.push_back(*sizes);
   }
   return all;
+}
+
+/// Whether a trial at these sizes is safe and worth its time. It moves guesses that overflow.
+bool suits_trial(const Group& group, const StagedSchedule& schedule, const runtime::UsualSizes& usual,
+                 Bindings& sizes) {
+  const bool guessed =
+      std::ranges::any_of(sizes, [&](const auto& size) { return schedule.measured.contains(size.first); });
+  try {
+    if (product(group.output.shape).evaluate(sizes) <= 0) return false;
+    if (guessed && (group.flops(sizes) > most_guessed_flops || group.bytes(sizes) > most_guessed_bytes)) return false;
+  } catch (const Failure&) {
+    if (!guessed) throw;
+    for (auto& [name, size] : sizes) {
+      const auto measured = schedule.measured.find(name);
+      if (measured != schedule.measured.end())
+        size = std::clamp<int64_t>(1, measured->second.bounds.least, measured->second.bounds.greatest);
+    }
+    return false;
+  }
+  return std::ranges::none_of(sizes, [&](const auto& size) { return usual.doubtful.contains(size.first); });
 }
 
 std::vector<Tuning::Pick> picks_of(const Family& family, bool end_in_general) {
@@ -69,7 +94,7 @@ Tuning tune(const Graph& graph, const PlanOptions& options, Target& target, Devi
   const char* strict_variable = std::getenv("KILN_STRICT");
   const ContestRules rules{std::clamp(options.effort, 0, 3), options.vendor_libraries && device != nullptr,
                            strict || (strict_variable != nullptr && std::string_view(strict_variable) == "1")};
-  const Schedule schedule = runtime::schedule_for(graph, options, target.kind());
+  const StagedSchedule schedule = runtime::schedule_for(graph, options, target.kind());
   const std::map<std::string, DimRange> ranges = runtime::dim_ranges(graph, options);
   std::vector<Bindings> all_sizes = sizes_to_tune(graph, options, ranges);
   // At sizes that fail a check, a kernel could reach outside its tensors.
@@ -83,14 +108,18 @@ Tuning tune(const Graph& graph, const PlanOptions& options, Target& target, Devi
   std::map<std::string, Family> families;
   std::vector<Family*> family_of;
   std::deque<Contest> contests;
+  std::vector<std::vector<runtime::UsualSizes>> stage_sizes;
+  for (const Bindings& sizes : all_sizes) stage_sizes.push_back(runtime::usual_sizes(schedule, sizes));
+  size_t stage = 0;
   for (const Group& group : schedule.groups) {
+    while (family_of.size() >= schedule.stages[stage].end_group) ++stage;
     Family& family = *family_of.emplace_back(&families[group.signature()]);
     if (family.group != nullptr) continue;
     family.group = &group;
-    for (const Bindings& every : all_sizes) {
-      const Bindings sizes = runtime::sizes_of(group, every);
+    for (const std::vector<runtime::UsualSizes>& usual : stage_sizes) {
+      Bindings sizes = runtime::sizes_of(group, usual[stage].sizes);
+      const bool timed = runnable && suits_trial(group, schedule, usual[stage], sizes);
       if (std::ranges::any_of(family.contests, [&](const auto& known) { return known.first == sizes; })) continue;
-      const bool timed = runnable && product(group.output.shape).evaluate(sizes) > 0;
       family.contests.emplace_back(
           sizes, &contests.emplace_back(group, sizes, rules, target, timed ? device : nullptr, cache));
     }

@@ -35,12 +35,13 @@ std::vector<int> count_users(const Graph& graph) {
 
 class Lowering {
  public:
-  Lowering(const Graph& graph, const LowerOptions& options)
+  Lowering(const Graph& graph, Precision precision, Border& border)
       : graph_(graph),
-        options_(options),
+        options_{precision},
+        border_(border),
         users_(count_users(graph)),
-        wide_(options.precision == Precision::fp16 ? outside_half_range(graph)
-                                                   : std::vector<bool>(graph.nodes().size(), true)),
+        wide_(precision == Precision::fp16 ? outside_half_range(graph, border.inputs)
+                                           : std::vector<bool>(graph.nodes().size(), true)),
         values_(graph.nodes().size()) {}
 
   Schedule run() && {
@@ -49,7 +50,11 @@ class Lowering {
       if (users_[node.id] > 0 || value.as<Input>() != nullptr) values_[node.id] = place(value);
     }
     for (const auto& [name, value] : graph_.outputs) {
-      add_copy(value, view_of(value), add_port(schedule_.outputs, Buffer::Role::output, name, value.type()));
+      const View& view = view_of(value);
+      std::optional<Storage>& storage = border_.outputs[schedule_.outputs.size()];
+      if (!storage) storage = {view.dtype, order_of(view)};
+      storage->wide = wide_[value.id()];
+      add_copy(value, view, add_port(schedule_.outputs, Buffer::Role::output, name, value.type(), *storage));
     }
     for (std::optional<Group>& group : groups_) {
       if (!group) continue;
@@ -72,7 +77,8 @@ class Lowering {
 
   Placed place(Value value) {
     if (const auto* input = value.as<Input>()) {
-      return {add_port(schedule_.inputs, Buffer::Role::input, input->tensor, input->type)};
+      const Storage& storage = border_.inputs[schedule_.inputs.size()];
+      return {add_port(schedule_.inputs, Buffer::Role::input, input->tensor, input->type, storage)};
     }
     if (const Tensor* tensor = value.constant()) {
       View view = add_buffer(value.dtype(), value.shape(), row_major(value.rank()), Buffer::Role::constant);
@@ -281,12 +287,10 @@ class Lowering {
     return {static_cast<int>(schedule_.buffers.size()) - 1, dtype, shape, dense_strides(shape, order)};
   }
 
-  View add_port(std::vector<Port>& ports, Buffer::Role role, const std::string& name, const Type& type) {
-    const DType dtype = options_.half_io && type.dtype == DType::f32 ? DType::f16 : type.dtype;
-    const Order order = options_.channels_last_io && type.rank() == 4 ? channels_last(4) : row_major(type.rank());
-    View view = add_buffer(dtype, type.shape, order, role);
-    ports.push_back({name, {dtype, {}}, view.buffer});
-    for (const int axis : order) ports.back().type.shape.push_back(type.shape[axis]);
+  View add_port(std::vector<Port>& ports, Buffer::Role role, const std::string& name, const Type& type,
+                const Storage& storage) {
+    View view = add_buffer(storage.dtype, type.shape, storage.order, role);
+    ports.push_back({name, storage.stored(type), view.buffer});
     return view;
   }
 
@@ -311,6 +315,7 @@ class Lowering {
 
   const Graph& graph_;
   LowerOptions options_;
+  Border& border_;
   std::vector<int> users_;
   std::vector<bool> wide_;  ///< Whether an FP32 value is stored as such.
   std::vector<Placed> values_;
@@ -323,7 +328,28 @@ class Lowering {
 }  // namespace
 }  // namespace lowering
 
-Schedule lower(const Graph& graph, const LowerOptions& options) { return lowering::Lowering(graph, options).run(); }
+Type Storage::stored(const Type& type) const {
+  Type result{dtype, {}};
+  for (const int axis : order) result.shape.push_back(type.shape[axis]);
+  return result;
+}
+
+Storage port_storage(const Type& type, const LowerOptions& options) {
+  const bool turned = options.channels_last_io && type.rank() == 4;
+  return {options.half_io && type.dtype == DType::f32 ? DType::f16 : type.dtype,
+          turned ? lowering::channels_last(4) : lowering::row_major(type.rank())};
+}
+
+Schedule lower(const Graph& graph, const LowerOptions& options) {
+  Border border;
+  for (const Value input : graph.inputs()) border.inputs.push_back(port_storage(input.type(), options));
+  for (const Output& output : graph.outputs) border.outputs.emplace_back(port_storage(output.value.type(), options));
+  return lower(graph, options.precision, border);
+}
+
+Schedule lower(const Graph& graph, Precision precision, Border& border) {
+  return lowering::Lowering(graph, precision, border).run();
+}
 
 bool is_copy(const Group& group) { return std::holds_alternative<Identity>(group.op) && group.epilogue.is_identity(); }
 

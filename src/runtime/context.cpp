@@ -1,29 +1,26 @@
 #include <algorithm>
 #include <cstdint>
+#include <span>
 #include <utility>
 
+#include "graph/symbols.h"
 #include "runtime/engine.h"
-#include "runtime/layout.h"
+#include "runtime/interpreter.h"
 #include "runtime/shapes.h"
 
 namespace kiln::runtime {
 namespace {
 
-/// Enough for a few shapes, or a few sets of buffers used in turn.
-constexpr size_t most_programs = 8;
 constexpr size_t most_lent = 3;
 constexpr uintptr_t kernel_alignment = 16;
-
-/// Memory that only grows.
-struct Held {
-  Memory memory;
-  size_t bytes = 0;
-};
 
 /// An input or an output.
 struct Slot {
   const Port* port = nullptr;
   bool is_input = false;
+  std::optional<Origin> measured_by;  ///< Of an output whose shape depends on data.
+  size_t needed = 0;                  ///< For the shapes in use, unless it is measured.
+  std::span<std::byte> written;       ///< By the last run.
   Held own;
   bool taken = false;      ///< The caller was handed `own`.
   std::vector<Held> lent;  ///< What the caller was handed earlier, oldest first.
@@ -37,12 +34,6 @@ struct Slot {
   bool uses_own() const { return bound == nullptr || staged(); }
   std::byte* address() const { return uses_own() ? own.memory.get() : bound; }
   std::string title() const { return strf("{} \"{}\"", is_input ? "input" : "output", port->name); }
-};
-
-struct Recording {
-  std::shared_ptr<const Layout> layout;
-  std::vector<std::byte*> addresses;
-  std::unique_ptr<Program> program;
 };
 
 size_t bytes_of(DType dtype, const Ints& shape) { return element_count(shape) * size_of(dtype); }
@@ -60,10 +51,19 @@ struct Context::State {
       : engine(std::move(owner)),
         plan(loaded),
         shapes(loaded.schedule.inputs, loaded.dims, loaded.checks),
-        queue(loaded.device->make_queue()) {
+        queue(loaded.device->make_queue()),
+        interpreter(loaded, *queue, [this](size_t number, size_t bytes) { return place(output(number), bytes); }) {
     for (const Port& port : plan.schedule.inputs) slots.push_back({&port, true});
-    for (const Port& port : plan.schedule.outputs) slots.push_back({&port, false});
-    addresses.resize(slots.size());
+    for (const Port& port : plan.schedule.outputs) {
+      Symbols symbols;
+      for (const Dim& size : port.type.shape) size.collect_symbols(symbols);
+      Slot& slot = slots.emplace_back(Slot{&port, false});
+      for (const auto& symbol : symbols) {
+        const auto measured = plan.schedule.measured.find(symbol.first);
+        if (measured != plan.schedule.measured.end()) slot.measured_by = measured->second.origin;
+      }
+    }
+    addresses.resize(plan.schedule.inputs.size());
   }
 
   Slot& input(size_t number) {
@@ -78,26 +78,18 @@ struct Context::State {
     return slots[plan.schedule.inputs.size() + number];
   }
 
-  const Layout& current_layout() {
-    if (layout == nullptr) {
-      Bindings sizes = shapes.solve();
-      const auto known =
-          std::ranges::find_if(recordings, [&](const auto& each) { return each.layout->sizes() == sizes; });
-      layout = known != recordings.end() ? known->layout : std::make_shared<const Layout>(plan, std::move(sizes));
+  const Bindings& current_sizes() {
+    if (!sizes) {
+      Bindings solved = shapes.solve();
+      for (Slot& slot : slots) {
+        if (!slot.measured_by) slot.needed = bytes_of(slot.port->type.dtype, evaluate(slot.port->type.shape, solved));
+      }
+      sizes = std::move(solved);
     }
-    return *layout;
+    return *sizes;
   }
 
-  /// Work in flight and recorded programs hold the old address, so the one must end and the others go.
-  void reserve(Held& held, size_t bytes) {
-    if (held.memory != nullptr && held.bytes >= bytes) return;
-    if (held.memory != nullptr) {
-      queue->wait();
-      recordings.clear();
-    }
-    held = {};  // First, so that old and new need not fit side by side.
-    held = {plan.device->allocate(std::max<size_t>(bytes, 1)), bytes};
-  }
+  void reserve(Held& held, size_t bytes) { held.reserve(bytes, *plan.device, *queue); }
 
   /// Leaves the slot with memory that the caller does not hold, or with none.
   void reclaim(Slot& slot) {
@@ -124,83 +116,65 @@ struct Context::State {
     slot.given_bytes = data != nullptr ? std::optional(bytes) : std::nullopt;
   }
 
-  void check_buffers(const Layout& sized) const {
+  void check_buffers() const {
+    const auto extent = [](const Slot& slot) { return slot.measured_by ? *slot.given_bytes : slot.needed; };
     for (const Slot& slot : slots) {
-      const size_t needed = sized.bytes_of(slot.port->buffer);
       if (!slot.given_bytes) {
-        if (slot.is_input && needed > 0) fail("{} has no data; set or bind it before the run", slot.title());
-      } else if (slot.bound != nullptr ? *slot.given_bytes < needed : *slot.given_bytes != needed) {
-        fail_size(slot, evaluate(slot.port->type.shape, sized.sizes()), *slot.given_bytes);
+        if (slot.is_input && slot.needed > 0) fail("{} has no data; set or bind it before the run", slot.title());
+      } else if (slot.bound != nullptr ? *slot.given_bytes < slot.needed : *slot.given_bytes != slot.needed) {
+        fail_size(slot, evaluate(slot.port->type.shape, *sizes), *slot.given_bytes);
       }
       for (const Slot* other = slots.data(); !slot.is_input && slot.bound != nullptr && other != &slot; ++other) {
-        if (other->bound != nullptr && slot.bound < other->bound + sized.bytes_of(other->port->buffer) &&
-            other->bound < slot.bound + needed) {
+        if (other->bound != nullptr && slot.bound < other->bound + extent(*other) &&
+            other->bound < slot.bound + extent(slot)) {
           fail("{} overlaps {}; give each output memory of its own", slot.title(), other->title());
         }
       }
     }
   }
 
-  /// The program for the shapes and buffers in use. It allocates only if it has not met them lately.
-  Program& prepare() {
-    const Layout& sized = current_layout();
-    check_buffers(sized);
-    last_run = nullptr;
+  /// Where the run in hand is to write an output.
+  std::byte* place(Slot& slot, size_t bytes) {
+    if (slot.bound != nullptr && bytes > *slot.given_bytes) {
+      const Type type{slot.port->type.dtype, to_shape(evaluate(slot.port->type.shape, interpreter.sizes()))};
+      fail("{} came out as {}, which takes {} bytes, but only {} are bound; bind more, or leave it unbound",
+           slot.title(), type.text(), bytes, *slot.given_bytes);
+    }
+    reclaim(slot);
+    if (slot.uses_own()) reserve(slot.own, slot.measured_by ? size_class(bytes) : bytes);
+    slot.written = {slot.address(), bytes};
+    return slot.address();
+  }
+
+  /// It allocates only for shapes and buffers that it has not met lately.
+  void run(Profiler* profiler = nullptr) {
+    current_sizes();
+    check_buffers();
+    has_results = ran_these_shapes = false;
     for (Slot& slot : slots) slot.result.reset();
-    reserve(arena, sized.arena().bytes);
-    for (size_t i = 0; i < slots.size(); ++i) {
-      reclaim(slots[i]);
-      if (slots[i].uses_own()) reserve(slots[i].own, sized.bytes_of(slots[i].port->buffer));
-      addresses[i] = slots[i].address();
+    for (size_t i = 0; i < addresses.size(); ++i) {
+      Slot& slot = slots[i];
+      if (slot.uses_own()) reserve(slot.own, slot.needed);
+      addresses[i] = slot.address();
+      if (slot.staged() && slot.needed > 0) queue->copy(slot.address(), slot.bound, slot.needed);
     }
-    const auto known = std::ranges::find_if(
-        recordings, [&](const Recording& each) { return each.layout == layout && each.addresses == addresses; });
-    if (known != recordings.end()) {
-      std::rotate(known, known + 1, recordings.end());
-    } else {
-      record(sized);
-    }
-    return *recordings.back().program;
-  }
-
-  void record(const Layout& sized) {
-    std::vector<std::unique_ptr<Launch>> launches;
-    for (const Arguments& arguments : sized.arguments(arena.memory.get(), addresses)) {
-      launches.push_back(sized.steps()[launches.size()].kernel->kernel->bind(arguments));
-    }
-    std::unique_ptr<Program> recycled;
-    if (recordings.size() == most_programs) {
-      recycled = std::move(recordings.front().program);
-      recordings.erase(recordings.begin());
-    }
-    recordings.push_back({layout, addresses, queue->record(std::move(launches), std::move(recycled))});
-  }
-
-  void stage(bool inputs) {
+    interpreter.run(*sizes, addresses, profiler);
     for (const Slot& slot : slots) {
-      const size_t bytes = layout->bytes_of(slot.port->buffer);
-      if (slot.is_input != inputs || !slot.staged() || bytes == 0) continue;
-      queue->copy(inputs ? slot.address() : slot.bound, inputs ? slot.bound : slot.address(), bytes);
+      if (slot.staged() && !slot.written.empty()) queue->copy(slot.bound, slot.written.data(), slot.written.size());
     }
-  }
-
-  void run(Program& program) {
-    stage(true);
-    queue->run(program);
-    stage(false);
-    last_run = layout;
+    has_results = ran_these_shapes = true;
   }
 
   std::shared_ptr<const Engine> engine;
   const LoadedPlan& plan;
   InputShapes shapes;
   std::unique_ptr<Queue> queue;
+  Interpreter interpreter;
   std::vector<Slot> slots;            ///< Inputs, then outputs.
-  std::vector<std::byte*> addresses;  ///< Of each slot in the last run.
-  Held arena;
-  std::shared_ptr<const Layout> layout;    ///< Null until the shapes in use are solved.
-  std::shared_ptr<const Layout> last_run;  ///< Null if there are no results.
-  std::vector<Recording> recordings;       ///< The one used last is last.
+  std::vector<std::byte*> addresses;  ///< Of the inputs.
+  std::optional<Bindings> sizes;      ///< None until the shapes in use are solved.
+  bool has_results = false;
+  bool ran_these_shapes = false;
 };
 
 Context::Context(std::shared_ptr<const Engine> engine) {
@@ -219,7 +193,9 @@ const Engine& Context::engine() const { return *state_->engine; }
 
 void Context::set_shape(size_t input, const Ints& shape) {
   state_->input(input);
-  if (state_->shapes.set(input, shape)) state_->layout = nullptr;
+  if (!state_->shapes.set(input, shape)) return;
+  state_->sizes.reset();
+  state_->ran_these_shapes = false;
 }
 
 Ints Context::input_shape(size_t input) const {
@@ -228,16 +204,24 @@ Ints Context::input_shape(size_t input) const {
 }
 
 Ints Context::output_shape(size_t output) const {
-  const Shape& shape = state_->output(output).port->type.shape;
+  const Slot& slot = state_->output(output);
+  const Shape& shape = slot.port->type.shape;
   if (is_static(shape)) return evaluate(shape);
-  return evaluate(shape, state_->layout != nullptr ? state_->layout->sizes() : state_->shapes.solve());
+  if (!slot.measured_by) return evaluate(shape, state_->current_sizes());
+  if (!state_->ran_these_shapes) {
+    fail(
+        "the shape of {} depends on data, through {}; run the network first, and leave the output unbound to have it "
+        "allocated",
+        slot.title(), describe(*slot.measured_by));
+  }
+  return evaluate(shape, state_->interpreter.sizes());
 }
 
 void Context::set_input(size_t input, DType dtype, const void* data, size_t bytes) {
   State& state = *state_;
   Slot& slot = state.input(input);
   const DType expected = slot.port->type.dtype;
-  if (dtype != expected || state.layout == nullptr || bytes != state.layout->bytes_of(slot.port->buffer)) {
+  if (dtype != expected || !state.sizes || bytes != slot.needed) {
     const Ints shape = state.shapes.of_input(input);
     if (dtype != expected) {
       fail("{} is {} ({} bytes), but {} was received ({} bytes); convert it to {}", slot.title(),
@@ -262,7 +246,7 @@ void Context::bind_output(size_t output, void* data, size_t bytes) { State::bind
 
 void Context::enqueue(std::optional<void*> stream) {
   state_->queue->use_stream(stream);
-  state_->run(state_->prepare());
+  state_->run();
 }
 
 void Context::wait() { state_->queue->wait(); }
@@ -271,13 +255,13 @@ Tensor Context::output(size_t output) {
   State& state = *state_;
   Slot& slot = state.output(output);
   if (slot.result) return *slot.result;
-  std::byte* address = state.addresses[&slot - state.slots.data()];
+  std::byte* address = slot.written.data();
   const bool in_own = address == slot.own.memory.get();
   // Memory that the caller has taken back may be gone.
-  if (state.last_run == nullptr || (!in_own && address != slot.bound)) {
+  if (!state.has_results || (!in_own && address != slot.bound)) {
     fail("{} has no value; run the network first", slot.title());
   }
-  const size_t bytes = state.last_run->bytes_of(slot.port->buffer);
+  const size_t bytes = slot.written.size();
   Memory memory = slot.own.memory;
   if (!in_own || !state.plan.device->is_host()) {
     if (slot.host.memory == nullptr || slot.host.bytes < bytes) slot.host = {allocate_host(bytes), bytes};
@@ -287,42 +271,42 @@ Tensor Context::output(size_t output) {
   }
   state.queue->wait();
   const Type& type = slot.port->type;
-  return slot.result.emplace(type.dtype, evaluate(type.shape, state.last_run->sizes()), Blob{memory, bytes});
+  return slot.result.emplace(type.dtype, evaluate(type.shape, state.interpreter.sizes()), Blob{memory, bytes});
 }
 
 Blob Context::take_output(size_t output) {
   State& state = *state_;
   Slot& slot = state.output(output);
   if (slot.bound != nullptr) fail("{} is bound to the caller's memory, so there is nothing to hand over", slot.title());
-  if (state.last_run == nullptr || state.addresses[&slot - state.slots.data()] != slot.own.memory.get()) {
+  if (!state.has_results || slot.written.data() != slot.own.memory.get()) {
     fail("{} has no value; run the network first", slot.title());
   }
   slot.taken = true;
-  return {slot.own.memory, state.last_run->bytes_of(slot.port->buffer)};
+  return {slot.own.memory, slot.written.size()};
 }
 
 double Context::seconds_per_run(int runs) {
   if (runs < 1) fail("cannot time {} runs; ask for at least one", runs);
   state_->queue->use_stream(std::nullopt);
-  Program& program = state_->prepare();
+  if (!state_->ran_these_shapes) state_->run();  // Recording is no part of a run's time.
   const double seconds = state_->queue->seconds_for([&] {
-    for (int run = 0; run < runs; ++run) state_->run(program);
+    for (int run = 0; run < runs; ++run) state_->run();
   });
   return seconds / runs;
 }
 
 std::vector<LayerProfile> Context::profile() {
-  enqueue();
-  State& state = *state_;
-  return profile_steps(*state.layout, state.layout->arguments(state.arena.memory.get(), state.addresses),
-                       *state.plan.device, *state.queue);
+  Profiler profiler;
+  state_->queue->use_stream(std::nullopt);
+  state_->run(&profiler);
+  return profiler.layers();
 }
 
 MemoryUse Context::memory() {
-  const Layout& layout = state_->current_layout();
-  MemoryUse use{state_->engine->weight_bytes(), layout.arena().bytes, layout.arena().live_peak};
+  MemoryUse use = state_->interpreter.memory(state_->current_sizes());
+  use.weights = state_->engine->weight_bytes();
   for (const Slot& slot : state_->slots) {
-    if (slot.uses_own()) use.ports += layout.bytes_of(slot.port->buffer);
+    if (slot.uses_own()) use.ports += slot.measured_by ? slot.own.bytes : slot.needed;
   }
   return use;
 }

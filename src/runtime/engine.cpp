@@ -6,6 +6,7 @@
 
 #include "runtime/engine_state.h"
 #include "runtime/scheduling.h"
+#include "runtime/usual_sizes.h"
 
 namespace kiln::runtime {
 namespace {
@@ -13,24 +14,31 @@ namespace {
 /// In ratios, since twice the size matters as much at 2 as at 200. Anything tuned is nearer than a fallback.
 double distance(const Bindings& tuned_at, const Bindings& sizes) {
   if (tuned_at.empty()) return std::numeric_limits<double>::max();
+  const auto magnitude = [](int64_t size) { return std::abs(static_cast<double>(size)) + 0.5; };
   double total = 0;
   for (const auto& [name, tuned] : tuned_at) {
     const auto size = sizes.find(name);
     if (size == sizes.end()) continue;
-    total += std::abs(std::log((static_cast<double>(size->second) + 0.5) / (static_cast<double>(tuned) + 0.5)));
+    total += std::abs(std::log(magnitude(size->second) / magnitude(tuned)));
   }
   return total;
 }
 
+Interval range_of(const LoadedPlan& plan, const std::string& symbol) {
+  const auto dim = plan.dims.find(symbol);
+  return dim != plan.dims.end() ? Interval{dim->second.least, dim->second.greatest}
+                                : plan.schedule.measured.at(symbol).bounds;
+}
+
 /// The guards of Kiln's own kernels are limits on sizes, so what holds at every corner of the ranges holds between.
-bool covers_ranges(const LoadedKernel& loaded, const Group& group, const std::map<std::string, DimRange>& ranges,
-                   Bindings sizes) {
+bool covers_ranges(const LoadedKernel& loaded, const Group& group, const LoadedPlan& plan, Bindings sizes) {
   constexpr size_t most_symbols = 8;
   if (is_vendor(loaded.pick.kernel) || sizes.size() > most_symbols) return false;
   for (size_t corner = 0; corner < size_t{1} << sizes.size(); ++corner) {
     size_t bits = corner;
     for (auto& [name, size] : sizes) {
-      size = bits % 2 == 0 ? ranges.at(name).least : ranges.at(name).greatest;
+      const Interval range = range_of(plan, name);
+      size = bits % 2 == 0 ? range.least : range.greatest;
       bits /= 2;
     }
     try {
@@ -55,7 +63,7 @@ std::vector<LoadedKernel> load_kernels(LoadedPlan& plan, const Group& group, con
   const Bindings open = sizes_of(group, usual);
   const bool fixed = open.empty();
   const auto spares_fallback = [&](const LoadedKernel& each) {
-    return packs_any(*each.kernel, group) && covers_ranges(each, group, plan.dims, open);
+    return packs_any(*each.kernel, group) && covers_ranges(each, group, plan, open);
   };
   std::vector<LoadedKernel> loaded;
   bool has_last = false;
@@ -113,7 +121,7 @@ Engine::Engine(const PlanData& plan, const Tuning& tuning, std::shared_ptr<Devic
       tuning.schedule_digest != schedule_digest(state.schedule)) {
     throw UnusableTuning("its layers are fused in another way now");
   }
-  state.checks.checks = plan.graph->checks;
+  state.checks.checks = state.schedule.input_checks;
   state.dims = dim_ranges(*plan.graph, plan.options);
   Bindings usual;
   for (const auto& [name, range] : state.dims) usual[name] = range.usual;
@@ -123,8 +131,11 @@ Engine::Engine(const PlanData& plan, const Tuning& tuning, std::shared_ptr<Devic
   const std::unique_ptr<Queue> queue = state.device->make_queue();
   state.weights = std::make_unique<WeightStore>(state.schedule.buffers, *state.device, *queue);
   state.constants.resize(state.schedule.buffers.size());
-  for (size_t i = 0; i < state.schedule.groups.size(); ++i) {
-    state.kernels.push_back(load_kernels(state, state.schedule.groups[i], tuning.picks[i], usual));
+  const std::vector<UsualSizes> guessed = usual_sizes(state.schedule, usual);
+  for (size_t stage = 0; stage < guessed.size(); ++stage) {
+    for (size_t i = state.kernels.size(); i < state.schedule.stages[stage].end_group; ++i) {
+      state.kernels.push_back(load_kernels(state, state.schedule.groups[i], tuning.picks[i], guessed[stage].sizes));
+    }
   }
   for (Buffer& buffer : state.schedule.buffers) buffer.constant = {};
 }

@@ -62,7 +62,8 @@ class Context {
   const Engine& engine() const;
   /// Needed only for an input with open dimensions.
   void set_shape(size_t input, const Ints& shape);
-  /// These fail until the shapes that they depend on are set.
+  /// These fail until the shapes that they depend on are set. A shape that depends on data is that of the last run, and
+  /// is unknown again once an input's shape changes.
   Ints input_shape(size_t input) const;
   Ints output_shape(size_t output) const;
 
@@ -73,7 +74,8 @@ class Context {
   void bind_input(size_t input, const void* data, size_t bytes);
   void bind_output(size_t output, void* data, size_t bytes);
 
-  /// Starts a run on the caller's CUDA stream, or on the context's own. On a CPU it runs at once.
+  /// Starts a run on the caller's CUDA stream, or on the context's own. On a CPU it runs at once. Where sizes or
+  /// control depend on data, it waits for the work that decides them.
   void enqueue(std::optional<void*> stream = std::nullopt);
   void wait();
   /// An output of the last run in host memory, valid until the next. Waits for the run.
@@ -85,7 +87,9 @@ class Context {
 
   /// The device's time for each of `runs` back-to-back runs.
   double seconds_per_run(int runs);
+  /// A layer that ran many times has the sum of its figures, and the shape of the first time.
   std::vector<LayerProfile> profile();
+  /// With control flow or sizes that depend on data, only runs can tell: it is then the most that they have needed.
   MemoryUse memory();
 
  private:

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "optimize/stages.h"
 #include "runtime/engine.h"
 #include "runtime/weights.h"
 
@@ -19,8 +20,8 @@ struct LoadedKernel {
 /// Members come after those that they refer to, so they go first.
 struct LoadedPlan {
   std::shared_ptr<Device> device;
-  Schedule schedule;  ///< Without the constants' elements.
-  Graph checks;       ///< Has no nodes.
+  StagedSchedule schedule;  ///< Without the constants' elements.
+  Graph checks;             ///< Has no nodes, and only the checks that the inputs' shapes decide.
   std::map<std::string, DimRange> dims;
   std::unique_ptr<WeightStore> weights;
   std::vector<std::byte*> constants;               ///< For each buffer; null unless a kernel reads it unpacked.

@@ -6,13 +6,15 @@
 
 namespace kiln::runtime {
 
-Layout::Layout(const LoadedPlan& plan, Bindings sizes) : plan_(plan), sizes_(std::move(sizes)) {
+Layout::Layout(const LoadedPlan& plan, const Stage& stage, Bindings sizes)
+    : plan_(plan), stage_(stage), sizes_(std::move(sizes)) {
   const Schedule& schedule = plan.schedule;
-  for (const Buffer& buffer : schedule.buffers) {
+  for (size_t number = stage.first_buffer; number < stage.end_buffer; ++number) {
+    const Buffer& buffer = schedule.buffers[number];
     bytes_.push_back(element_count({buffer.elements.evaluate(sizes_), static_cast<int64_t>(size_of(buffer.dtype))}));
   }
-  std::vector<Lifetime> blocks(schedule.buffers.size());
-  for (size_t number = 0; number < schedule.groups.size(); ++number) {
+  std::vector<Lifetime> blocks(bytes_.size());
+  for (size_t number = stage.first_group; number < stage.end_group; ++number) {
     const Group& group = schedule.groups[number];
     if (element_count(evaluate(group.output.shape, sizes_)) == 0) continue;
     const size_t now = steps_.size();
@@ -21,31 +23,31 @@ Layout::Layout(const LoadedPlan& plan, Bindings sizes) : plan_(plan), sizes_(std
     for (size_t i = 0; i <= group.input_count(); ++i) {
       const int buffer = i < group.input_count() ? group.input(i).buffer : group.output.buffer;
       if (schedule.buffers[buffer].role != Buffer::Role::activation) continue;
-      blocks[buffer] = {bytes_[buffer], blocks[buffer].bytes == 0 ? now : blocks[buffer].first, now};
+      Lifetime& block = blocks[buffer - stage.first_buffer];
+      block = {bytes_of(buffer), block.bytes == 0 ? now : block.first, now};
     }
   }
   arena_ = plan_arena(std::move(blocks));
 }
 
 std::vector<Arguments> Layout::arguments(std::byte* arena, const std::vector<std::byte*>& ports) const {
-  const Schedule& schedule = plan_.schedule;
-  std::vector<std::byte*> bases = plan_.constants;
-  for (size_t buffer = 0; buffer < bases.size(); ++buffer) {
-    if (schedule.buffers[buffer].role == Buffer::Role::activation) bases[buffer] = arena + arena_.offsets[buffer];
-  }
+  std::vector<std::byte*> bases;
+  for (const size_t offset : arena_.offsets) bases.push_back(arena + offset);
   auto address = ports.begin();
-  for (const Port& port : schedule.inputs) bases[port.buffer] = *address++;
-  for (const Port& port : schedule.outputs) bases[port.buffer] = *address++;
+  for (const Stage::Link& link : stage_.inputs) bases[link.buffer - stage_.first_buffer] = *address++;
+  for (const Stage::Link& link : stage_.outputs) bases[link.buffer - stage_.first_buffer] = *address++;
+  const auto base_of = [&](const View& view) {
+    const bool constant = plan_.schedule.buffers[view.buffer].role == Buffer::Role::constant;
+    return constant ? plan_.constants[view.buffer] : bases[view.buffer - stage_.first_buffer];
+  };
 
   std::vector<Arguments> all;
   for (const auto& [group, loaded] : steps_) {
-    Arguments arguments{{},
-                        resolve(group->output, bases[group->output.buffer], sizes_),
-                        arena + arena_.offsets[bases.size() + all.size()],
-                        sizes_};
+    Arguments arguments{
+        {}, resolve(group->output, base_of(group->output), sizes_), bases[bytes_.size() + all.size()], sizes_};
     for (size_t i = 0; i < group->input_count(); ++i) {
       const View& view = group->input(i);
-      arguments.inputs.push_back(resolve(view, loaded->kernel->packs(i) ? nullptr : bases[view.buffer], sizes_));
+      arguments.inputs.push_back(resolve(view, loaded->kernel->packs(i) ? nullptr : base_of(view), sizes_));
     }
     all.push_back(std::move(arguments));
   }

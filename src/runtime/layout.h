@@ -1,4 +1,4 @@
-// All that follows from a set of sizes: which kernels run, and where their tensors lie.
+// All that follows from a set of sizes for one stage: which kernels run, and where their tensors lie.
 #pragma once
 
 #include <vector>
@@ -15,19 +15,20 @@ class Layout {
     const LoadedKernel* kernel = nullptr;
   };
 
-  Layout(const LoadedPlan& plan, Bindings sizes);
+  Layout(const LoadedPlan& plan, const Stage& stage, Bindings sizes);
 
   const Bindings& sizes() const { return sizes_; }
   /// The groups that have anything to write.
   const std::vector<Step>& steps() const { return steps_; }
   const ArenaPlan& arena() const { return arena_; }
-  size_t bytes_of(int buffer) const { return bytes_[buffer]; }
+  size_t bytes_of(int buffer) const { return bytes_[buffer - stage_.first_buffer]; }
 
-  /// For each step. `ports` holds the addresses of the inputs, then those of the outputs.
+  /// For each step. `ports` holds the addresses of the stage's inputs, then those of its outputs.
   std::vector<Arguments> arguments(std::byte* arena, const std::vector<std::byte*>& ports) const;
 
  private:
   const LoadedPlan& plan_;
+  const Stage& stage_;
   Bindings sizes_;
   std::vector<Step> steps_;
   std::vector<size_t> bytes_;

@@ -5,7 +5,6 @@
 
 #include "core/error.h"
 #include "graph/symbols.h"
-#include "optimize/lower.h"
 
 namespace kiln::runtime {
 namespace {
@@ -45,8 +44,9 @@ bool settle(const Graph& graph, const std::map<std::string, DimRange>& ranges, c
 
 }  // namespace
 
-Schedule schedule_for(const Graph& graph, const PlanOptions& options, const std::string& kind) {
-  return lower(graph, {kind == "cpu" ? Precision::fp32 : options.precision, options.half_io, options.channels_last_io});
+StagedSchedule schedule_for(const Graph& graph, const PlanOptions& options, const std::string& kind) {
+  return lower_in_stages(
+      graph, {kind == "cpu" ? Precision::fp32 : options.precision, options.half_io, options.channels_last_io});
 }
 
 std::string schedule_digest(const Schedule& schedule) {

@@ -4,12 +4,13 @@
 #include <optional>
 #include <string>
 
+#include "optimize/stages.h"
 #include "plan/plan.h"
 
 namespace kiln::runtime {
 
 /// A CPU computes every precision in FP32.
-Schedule schedule_for(const Graph& graph, const PlanOptions& options, const std::string& kind);
+StagedSchedule schedule_for(const Graph& graph, const PlanOptions& options, const std::string& kind);
 
 /// Identifies the groups, and so whether a tuning was made for them.
 std::string schedule_digest(const Schedule& schedule);

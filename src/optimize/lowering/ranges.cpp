@@ -107,7 +107,7 @@ Range range_of(Value value, const std::vector<Range>& in) {
     if (reduce->kind == Reduce::Kind::sum || reduce->kind == Reduce::Kind::product) return {true, in[0].tiny};
   }
   if (const auto* softmax = value.as<Softmax>()) return {.large = softmax->logarithm && in[0].large};
-  if (value.as<Input>() != nullptr || value.as<Norm>() != nullptr) return {};
+  if (in.empty() || value.as<Norm>() != nullptr) return {};
   if (value.as<Attention>() != nullptr) return either(in[2], {});
   if (value.as<MatMul>() != nullptr || value.as<Conv>() != nullptr || value.as<ConvTranspose>() != nullptr) {
     // Ordinary weights are taken to bring a value back, or one sum would put all that follows it in FP32.
@@ -140,17 +140,18 @@ Value summed_square(const Node& node) {
 
 }  // namespace
 
-std::vector<bool> outside_half_range(const Graph& graph) {
+std::vector<bool> outside_half_range(const Graph& graph, const std::vector<Storage>& inputs) {
   std::vector<bool> outside(graph.nodes().size());
+  for (size_t i = 0; i < inputs.size(); ++i) outside[graph.inputs()[i].id()] = inputs[i].wide;
   for (const Node& node : graph.nodes()) {
     if (const Value square = summed_square(node)) outside[square.id()] = true;
   }
   std::vector<Range> ranges;
   for (const Node& node : graph.nodes()) {
-    std::vector<Range> inputs;
-    inputs.reserve(node.inputs.size());
-    for (const Value input : node.inputs) inputs.push_back(ranges[input.id()]);
-    ranges.push_back(range_of(graph.value(node.id), inputs));
+    std::vector<Range> operands;
+    operands.reserve(node.inputs.size());
+    for (const Value input : node.inputs) operands.push_back(ranges[input.id()]);
+    ranges.push_back(range_of(graph.value(node.id), operands));
     if (outside[node.id]) ranges.back().large = true;
     outside[node.id] = ranges.back().outside();
   }

@@ -3,12 +3,12 @@
 
 #include <vector>
 
-#include "graph/graph.h"
+#include "optimize/lower.h"
 
 namespace kiln::lowering {
 
 /// For each node, whether its result may be too large or too small for FP16: a sum, a square that feeds one, a size,
-/// or what is made from those or from such a constant, until something bounds it.
-std::vector<bool> outside_half_range(const Graph& graph);
+/// or what is made from those or from such a constant, until something bounds it. So is an input that is `wide`.
+std::vector<bool> outside_half_range(const Graph& graph, const std::vector<Storage>& inputs = {});
 
 }  // namespace kiln::lowering

@@ -1,0 +1,258 @@
+#include "runtime/interpreter.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "graph/symbols.h"
+
+namespace kiln::runtime {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "numbers are read and counted by their low bytes");
+
+/// Of an axis of a stacked result that no iteration has shown.
+constexpr int64_t unshown = -1;
+
+Bindings every_symbol(const LoadedPlan& plan) {
+  Bindings sizes;
+  for (const auto& dim : plan.dims) sizes[dim.first] = 0;
+  for (const auto& measured : plan.schedule.measured) sizes[measured.first] = 0;
+  return sizes;
+}
+
+/// Points to memory that somebody else owns.
+Memory borrowed(std::byte* address) { return {Memory(), address}; }
+
+/// SplitMix64's output at a position.
+uint64_t seed_number(uint64_t position) {
+  uint64_t bits = position * 0x9E3779B97F4A7C15U;
+  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9U;
+  bits = (bits ^ bits >> 27) * 0x94D049BB133111EBU;
+  return bits ^ bits >> 31;
+}
+
+}  // namespace
+
+/// The iterations' values of one result, end to end.
+struct Interpreter::Stack {
+  Content all;  ///< With the shape of one.
+  int64_t room = 0;
+};
+
+Interpreter::Interpreter(const LoadedPlan& plan, Queue& queue, PlaceOutput place_output)
+    : plan_(plan),
+      schedule_(plan.schedule),
+      queue_(queue),
+      place_output_(std::move(place_output)),
+      sizes_(every_symbol(plan)),
+      pool_(*plan.device, queue),
+      stages_(plan, queue, sizes_),
+      contents_(schedule_.variables.size()) {}
+
+void Interpreter::run(const Bindings& input_sizes, const std::vector<std::byte*>& inputs, Profiler* profiler) {
+  if (schedule_.exchange && queue_.capturing()) {
+    fail(
+        "{} needs the host in the middle of a run, which a CUDA graph cannot hold; enqueue on a stream that is not "
+        "capturing",
+        describe(*schedule_.exchange));
+  }
+  profiler_ = profiler;
+  pool_.start_run();
+  for (const auto& [name, size] : input_sizes) sizes_.at(name) = size;
+  for (size_t i = 0; i < inputs.size(); ++i) hold(schedule_.main.parameters[i], borrowed(inputs[i]));
+  try {
+    follow(schedule_.main);
+  } catch (...) {
+    for (Content& content : contents_) content.memory = nullptr;
+    throw;
+  }
+}
+
+MemoryUse Interpreter::memory(const Bindings& input_sizes) const {
+  if (!schedule_.is_plain()) return {.arena = stages_.arena_bytes() + pool_.bytes_held(), .live_peak = live_peak_};
+  const Layout layout(plan_, schedule_.stages[0], input_sizes);
+  return {.arena = layout.arena().bytes, .live_peak = layout.arena().live_peak};
+}
+
+void Interpreter::follow(const Routine& routine) {
+  for (const Instruction& instruction : routine.instructions) {
+    std::visit([this](const auto& each) { perform(each); }, instruction);
+  }
+}
+
+void Interpreter::hold(int variable, Memory memory) {
+  Content& content = contents_[variable];
+  content.memory = std::move(memory);
+  content.shape.clear();
+  for (const Dim& size : schedule_.variables[variable].type.shape) content.shape.push_back(size.evaluate(sizes_));
+}
+
+void Interpreter::bind(const Dim& symbol, int64_t size) {
+  const std::string name = *symbol.symbol_name();
+  const auto& [bounds, origin] = schedule_.measured.at(name);
+  if (size < bounds.least || size > bounds.greatest) {
+    fail("{}: the data gives it a size of {}, but that must be from {} to {}; check the inputs", describe(origin), size,
+         bounds.least, bounds.greatest);
+  }
+  sizes_.at(name) = size;
+}
+
+void Interpreter::perform(const RunStage& instruction) {
+  const Stage& stage = schedule_.stages[instruction.stage];
+  const std::shared_ptr<const Layout> layout = stages_.layout_of(instruction.stage);
+  ports_.clear();
+  for (const Stage::Link& input : stage.inputs) ports_.push_back(contents_[input.variable].memory.get());
+  for (const auto& [buffer, variable] : stage.outputs) {
+    const int output = schedule_.variables[variable].output;
+    const size_t bytes = layout->bytes_of(buffer);
+    hold(variable, output >= 0 ? borrowed(place_output_(output, bytes)) : pool_.take(bytes));
+    ports_.push_back(contents_[variable].memory.get());
+  }
+  if (stages_.run(instruction.stage, layout, ports_, profiler_)) {
+    live_peak_ = std::max(live_peak_, layout->arena().live_peak + pool_.bytes_in_use());
+  }
+}
+
+void Interpreter::perform(const DrawSeed& instruction) {
+  const uint64_t seed = seed_number(++seeds_drawn_);
+  hold(instruction.variable, pool_.take(sizeof seed));
+  queue_.copy(contents_[instruction.variable].memory.get(), &seed, sizeof seed);
+}
+
+void Interpreter::perform(const TestChecks& instruction) {
+  for (const Check& check : instruction.holder->checks) {
+    const int64_t left = check.left.evaluate(sizes_);
+    const int64_t right = check.right.evaluate(sizes_);
+    const bool equal = check.relation == Check::Relation::equal;
+    if (equal ? left == right : left <= right) continue;
+    const auto explain = [&](const auto& symbol) {
+      const auto measured = schedule_.measured.find(symbol.first);
+      const int64_t size = sizes_.at(symbol.first);
+      if (measured == schedule_.measured.end()) return strf("{} = {}", symbol.first, size);
+      return strf("the size {} that the data gives {}", size, describe(measured->second.origin));
+    };
+    fail("{}: {}, but {} is {} {}\n  this follows from {}", describe(check.origin), check.need, left,
+         equal ? "not" : "more than", right, join(symbols_used_by(check), " and ", explain));
+  }
+}
+
+void Interpreter::perform(const Receive& instruction) {
+  const Shape& declared = schedule_.variables[instruction.variable].type.shape;
+  Ints& shape = contents_[instruction.variable].shape;
+  for (const int64_t axis : instruction.measured) bind(declared[axis], std::max<int64_t>(shape[axis], 0));
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const int64_t size = declared[axis].evaluate(sizes_);
+    if (shape[axis] == unshown) shape[axis] = size;
+    if (shape[axis] != size) {
+      fail("{} came out with a size of {} on axis {}, where the model needs {}; check the inputs", instruction.what,
+           shape[axis], axis, size);
+    }
+  }
+}
+
+void Interpreter::perform(const ReadBack& instruction) {
+  size_t total = 0;
+  for (const ReadBack::Reading& reading : instruction.readings) total += reading.symbols.size();
+  numbers_.assign(total, 0);
+  int64_t* next = numbers_.data();
+  for (const ReadBack::Reading& reading : instruction.readings) {
+    const size_t bytes = reading.symbols.size() * size_of(schedule_.variables[reading.variable].storage.dtype);
+    if (bytes > 0) queue_.copy(next, contents_[reading.variable].memory.get(), bytes);
+    next += reading.symbols.size();
+  }
+  queue_.wait();
+  next = numbers_.data();
+  for (const ReadBack::Reading& reading : instruction.readings) {
+    for (const Dim& symbol : reading.symbols) bind(symbol, *next++);
+  }
+}
+
+void Interpreter::perform(const Branch& instruction) {
+  const bool holds = instruction.condition.evaluate(sizes_) != 0;
+  const Routine& body = schedule_.bodies[holds ? instruction.then : instruction.otherwise];
+  for (size_t i = 0; i < instruction.arguments.size(); ++i) {
+    if (body.parameters[i] >= 0) contents_[body.parameters[i]] = contents_[instruction.arguments[i]];
+  }
+  follow(body);
+  for (const auto& [index, variable] : instruction.results) contents_[variable] = contents_[body.results[index]];
+  for (const int result : body.results) contents_[result].memory = nullptr;
+}
+
+/// Unlike a copy from the host, a fill does not wait, and only one byte in 256 iterations needs a second.
+void Interpreter::count(Memory& counter, int64_t iteration) {
+  int64_t shown = iteration - 1;
+  if (counter.use_count() != 2) {  // The pool and we. A body may also have passed it on as a result.
+    counter = pool_.take(sizeof iteration);
+    queue_.fill(counter.get(), 0, sizeof iteration);
+    shown = 0;
+  }
+  for (std::byte* place = counter.get(); iteration != shown; iteration >>= 8, shown >>= 8) {
+    queue_.fill(place++, static_cast<uint8_t>(iteration), 1);
+  }
+}
+
+void Interpreter::push(Stack& stack, int variable, int64_t iteration, int64_t expected, const Origin& origin) {
+  const Content& next = contents_[variable];
+  if (iteration == 0) stack.all.shape = next.shape;
+  if (next.shape != stack.all.shape) {
+    fail("{}: all iterations must give a stacked result one shape, but the first gave [{}] and iteration {} gave [{}]",
+         describe(origin), join(stack.all.shape, ", "), iteration, join(next.shape, ", "));
+  }
+  const auto element = static_cast<int64_t>(size_of(schedule_.variables[variable].storage.dtype));
+  const int64_t bytes = element_count(next.shape) * element;
+  if (iteration == stack.room) {
+    stack.room = std::max(expected, 2 * iteration);
+    Memory larger = pool_.take(element_count({stack.room, bytes}));
+    if (iteration * bytes > 0) queue_.copy(larger.get(), stack.all.memory.get(), iteration * bytes);
+    stack.all.memory = std::move(larger);
+  }
+  if (bytes > 0) queue_.copy(stack.all.memory.get() + iteration * bytes, next.memory.get(), bytes);
+}
+
+void Interpreter::perform(const Repeat& instruction) {
+  const Routine& body = schedule_.bodies[instruction.body];
+  const int64_t limit = instruction.limit.evaluate(sizes_);
+  const int64_t expected = body.condition == 1 ? limit : 1;
+  std::vector<Content> carried;
+  for (size_t i = 0; i < instruction.carried; ++i) carried.push_back(contents_[instruction.arguments[i]]);
+  std::map<size_t, Stack> stacks;
+  for (const Handover& result : instruction.results) {
+    if (result.index >= instruction.carried) stacks.try_emplace(result.index);
+  }
+
+  Memory counter;
+  int64_t done = 0;
+  for (bool going = instruction.condition.evaluate(sizes_) != 0; going && done < limit; ++done) {
+    if (body.parameters[0] >= 0) {
+      count(counter, done);
+      hold(body.parameters[0], counter);
+    }
+    for (size_t i = 0; i < instruction.arguments.size(); ++i) {
+      const int parameter = body.parameters[i + 1];
+      if (i < carried.size()) {
+        std::swap(contents_[parameter], carried[i]);
+      } else if (parameter >= 0) {
+        contents_[parameter] = contents_[instruction.arguments[i]];
+      }
+    }
+    follow(body);
+    going = body.condition.evaluate(sizes_) != 0;
+    for (size_t i = 0; i < carried.size(); ++i) carried[i] = contents_[body.results[i]];
+    for (auto& [index, stack] : stacks) push(stack, body.results[index], done, expected, instruction.origin);
+    for (const int result : body.results) contents_[result].memory = nullptr;
+  }
+
+  for (const auto& [index, variable] : instruction.results) {
+    Content& content = contents_[variable] = index < carried.size() ? carried[index] : stacks.at(index).all;
+    if (index < carried.size()) continue;
+    if (done == 0) content = {pool_.take(0), Ints(schedule_.variables[variable].type.rank() - 1, unshown)};
+    content.shape.insert(content.shape.begin(), done);
+  }
+}
+
+void Interpreter::perform(const Release& instruction) {
+  for (const int variable : instruction.variables) contents_[variable].memory = nullptr;
+}
+
+}  // namespace kiln::runtime
