@@ -20,4 +20,9 @@ foreach(folder IN LISTS folders)
     include(tests/${folder}/rules.cmake OPTIONAL)
   endif()
 endforeach()
-add_custom_target(tests DEPENDS ${test_programs})
+
+# What the fuzzer, which is in Python, builds and runs its models with.
+add_executable(fuzz_server EXCLUDE_FROM_ALL tests/fuzz/server.cpp tests/fuzz/shake.cpp)
+target_link_libraries(fuzz_server PRIVATE kiln_core)
+
+add_custom_target(tests DEPENDS ${test_programs} fuzz_server)

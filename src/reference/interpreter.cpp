@@ -38,8 +38,8 @@ void expect_shape(const Node& node, const Tensor& value, const Type& type, const
        join(wanted, ", "));
 }
 
-std::vector<Tensor> call_body(const Node& node, const Body& body, const std::vector<Tensor>& arguments,
-                              Bindings sizes) {
+std::vector<Tensor> call_body(const Node& node, const Body& body, const std::vector<Tensor>& arguments, Bindings sizes,
+                              const Interceptor& interceptor) {
   const std::vector<Value>& parameters = body.graph->inputs();
   for (size_t i = 0; i < parameters.size(); ++i) {
     for (int axis = 0; axis < parameters[i].rank(); ++axis) {
@@ -49,7 +49,7 @@ std::vector<Tensor> call_body(const Node& node, const Body& body, const std::vec
     }
   }
   for (size_t i = 0; i < parameters.size(); ++i) expect_shape(node, arguments[i], parameters[i].type(), sizes);
-  return interpret(*body.graph, arguments, std::move(sizes));
+  return interpret(*body.graph, arguments, std::move(sizes), interceptor);
 }
 
 std::optional<Tensor> stack_iterations(const Node& node, const std::vector<Tensor>& slices) {
@@ -65,19 +65,21 @@ std::optional<Tensor> stack_iterations(const Node& node, const std::vector<Tenso
   return Tensor(dtype, shape, Blob::copy_of(bytes));
 }
 
-Results run_branch(const Node& node, const If& op, const std::vector<Tensor>& in, const Bindings& sizes) {
+Results run_branch(const Node& node, const If& op, const std::vector<Tensor>& in, const Bindings& sizes,
+                   const Interceptor& interceptor) {
   const Body& taken = in[0].integer_at(0) != 0 ? op.then : op.otherwise;
-  const std::vector<Tensor> outputs = call_body(node, taken, {in.begin() + 1, in.end()}, sizes);
+  const std::vector<Tensor> outputs = call_body(node, taken, {in.begin() + 1, in.end()}, sizes, interceptor);
   return {outputs.begin(), outputs.end()};
 }
 
-Results run_iterations(const Node& node, const Loop& op, const std::vector<Tensor>& in, const Bindings& sizes) {
+Results run_iterations(const Node& node, const Loop& op, const std::vector<Tensor>& in, const Bindings& sizes,
+                       const Interceptor& interceptor) {
   // The first argument is the condition between iterations, and the number during one.
   std::vector<Tensor> arguments(in.begin() + 1, in.end());
   std::vector<std::vector<Tensor>> slices(op.body.graph->outputs.size() - 1 - op.carried);
   for (int64_t number = 0; number < in[0].integer_at(0) && arguments[0].integer_at(0) != 0; ++number) {
     arguments[0] = Tensor::of_integers(DType::i64, {}, {number});
-    const std::vector<Tensor> outputs = call_body(node, op.body, arguments, sizes);
+    const std::vector<Tensor> outputs = call_body(node, op.body, arguments, sizes, interceptor);
     std::copy_n(outputs.begin(), 1 + op.carried, arguments.begin());
     for (size_t i = 0; i < slices.size(); ++i) slices[i].push_back(outputs[1 + op.carried + i]);
   }
@@ -88,7 +90,8 @@ Results run_iterations(const Node& node, const Loop& op, const std::vector<Tenso
 
 class Interpreter {
  public:
-  Interpreter(const Graph& graph, Bindings sizes) : graph_(graph), sizes_(std::move(sizes)), untested_(graph.checks) {}
+  Interpreter(const Graph& graph, Bindings sizes, const Interceptor& interceptor)
+      : graph_(graph), interceptor_(interceptor), sizes_(std::move(sizes)), untested_(graph.checks) {}
 
   std::vector<Tensor> run(const std::vector<Tensor>& arguments) {
     test_bound_checks();
@@ -119,10 +122,15 @@ class Interpreter {
     if (std::holds_alternative<Seed>(node.op)) return next_seed();
     if (const auto* op = std::get_if<Measure>(&node.op)) return measure(node, *op, in[0]);
     if (const auto* op = std::get_if<Result>(&node.op)) return result(node, *op);
-    if (const auto* op = std::get_if<If>(&node.op)) results_[node.id] = run_branch(node, *op, in, sizes_);
-    if (const auto* op = std::get_if<Loop>(&node.op)) results_[node.id] = run_iterations(node, *op, in, sizes_);
+    if (const auto* op = std::get_if<If>(&node.op)) results_[node.id] = run_branch(node, *op, in, sizes_, interceptor_);
+    if (const auto* op = std::get_if<Loop>(&node.op))
+      results_[node.id] = run_iterations(node, *op, in, sizes_, interceptor_);
     if (is_control(node.op)) return {};
+    if (!interceptor_) return compute_node(node, in);
+    return interceptor_(node, in, [&](const std::vector<Tensor>& operands) { return compute_node(node, operands); });
+  }
 
+  Tensor compute_node(const Node& node, const std::vector<Tensor>& in) const {
     const Ints shape = kiln::evaluate(node.type.shape, sizes_);
     // Only a rounded value has the bits of its type.
     if (std::holds_alternative<BitCast>(node.op)) {
@@ -164,6 +172,7 @@ class Interpreter {
   }
 
   const Graph& graph_;
+  const Interceptor& interceptor_;
   Bindings sizes_;
   std::vector<Check> untested_;
   std::map<int, Results> results_;  ///< By node.
@@ -171,8 +180,9 @@ class Interpreter {
 
 }  // namespace
 
-std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& arguments, Bindings sizes) {
-  return Interpreter(graph, std::move(sizes)).run(arguments);
+std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& arguments, Bindings sizes,
+                              const Interceptor& interceptor) {
+  return Interpreter(graph, std::move(sizes), interceptor).run(arguments);
 }
 
 }  // namespace kiln::reference

@@ -40,11 +40,12 @@ Tensor sample(const Op& op, const std::vector<Strided>& inputs, DType dtype, con
   return tabulate(formula(op, {inputs.begin(), inputs.end()}, shape, sizes), dtype, shape, &positions);
 }
 
-std::vector<Tensor> run(const Graph& graph, const std::map<std::string, Tensor>& inputs) {
+std::vector<Tensor> run(const Graph& graph, const std::map<std::string, Tensor>& inputs,
+                        const Interceptor& interceptor) {
   Bindings sizes = sizes_of(graph, inputs);
   std::vector<Tensor> arguments;
   for (const Value input : graph.inputs()) arguments.push_back(inputs.at(input.as<Input>()->tensor));
-  std::vector<Tensor> outputs = interpret(graph, arguments, std::move(sizes));
+  std::vector<Tensor> outputs = interpret(graph, arguments, std::move(sizes), interceptor);
   for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = outputs[i].converted(graph.outputs[i].value.dtype());
   return outputs;
 }

@@ -2,6 +2,7 @@
 // exactly, and shares no arithmetic with what it checks.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -19,8 +20,14 @@ Tensor evaluate(const Op& op, const std::vector<Strided>& inputs, DType dtype, c
 Tensor sample(const Op& op, const std::vector<Strided>& inputs, DType dtype, const Ints& shape, const Ints& positions,
               const Bindings& sizes = {});
 
+/// Computes one node from these operands.
+using Evaluation = std::function<Tensor(const std::vector<Tensor>& operands)>;
+/// Gives the result of each node that is no input, constant or control, and so may watch or change what it computes.
+using Interceptor = std::function<Tensor(const Node& node, const std::vector<Tensor>& operands, const Evaluation&)>;
+
 /// The outputs of a whole graph, in its order. Sizes come from the inputs. Inner floats stay in double.
 /// Each Seed gives a number that none gave before in this process.
-std::vector<Tensor> run(const Graph& graph, const std::map<std::string, Tensor>& inputs);
+std::vector<Tensor> run(const Graph& graph, const std::map<std::string, Tensor>& inputs,
+                        const Interceptor& interceptor = {});
 
 }  // namespace kiln::reference
