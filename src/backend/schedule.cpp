@@ -26,7 +26,10 @@ int64_t offset_alignment(const View& view) {
 
 DType Group::result_dtype() const {
   const auto* reduce = std::get_if<Reduce>(&op);
-  if (std::holds_alternative<Iota>(op) || (reduce != nullptr && reduce->kind >= Reduce::Kind::arg_max)) {
+  if (const auto* bits = std::get_if<BitCast>(&op)) return computed_as(bits->dtype);
+  if (std::holds_alternative<Suppress>(op)) return DType::boolean;
+  if (std::holds_alternative<Iota>(op) || std::holds_alternative<Sort>(op) ||
+      (reduce != nullptr && reduce->kind >= Reduce::Kind::arg_max)) {
     return DType::i64;
   }
   return computed_as(operands.at(0).dtype);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <optional>
 
 namespace kiln {
 namespace {
@@ -11,6 +12,7 @@ namespace {
 constexpr double summing_error = 0x1p-18;
 /// Of rounding to FP16 or TF32, twice over.
 constexpr double narrow_error = 0x1p-10;
+constexpr uint64_t widest_box = 32;
 
 double extent(const View& view, const Ints& axes, const Bindings& sizes, bool distinct = false) {
   double count = 1;
@@ -44,6 +46,18 @@ double scale_of(const Group& group, size_t input, const Bindings& sizes) {
   return std::exp2(std::round(std::log2(scale)));
 }
 
+/// How many values the indices in this input may take, if it holds indices.
+std::optional<uint64_t> index_range(const Group& group, size_t input, const Bindings& sizes) {
+  const auto along = [&](int64_t axis) { return static_cast<uint64_t>(extent(group.operands[0], {axis}, sizes)); };
+  if (const auto* gather = std::get_if<Gather>(&group.op); gather != nullptr && input == 1) return along(gather->axis);
+  if (std::holds_alternative<Scatter>(group.op) && input == 1) return along(0);
+  if (std::holds_alternative<Suppress>(group.op) && input == 1) return along(1);
+  if (std::holds_alternative<RoiAlign>(group.op) && input == 2) return along(0);
+  // Corners inside the image: at its border, rounding would decide whether a sample counts.
+  if (std::holds_alternative<RoiAlign>(group.op) && input == 1) return std::min({along(2), along(3), widest_box});
+  return std::nullopt;
+}
+
 uint64_t next_random(uint64_t& state) {
   state = state * 6364136223846793005U + 1442695040888963407U;  // Knuth's; the high bits are the good ones.
   return state >> 32;
@@ -52,9 +66,10 @@ uint64_t next_random(uint64_t& state) {
 }  // namespace
 
 Tensor synthetic_data(const Group& group, size_t input, const Bindings& sizes, int64_t count) {
-  const DType dtype = group.input(input).dtype;
-  const auto* gather = input == 1 ? std::get_if<Gather>(&group.op) : nullptr;
-  const auto rows = static_cast<uint64_t>(gather != nullptr ? extent(group.operands[0], {gather->axis}, sizes) : 0);
+  // A BitCast gets the bits of ordinary results.
+  const auto* bits = input == 0 ? std::get_if<BitCast>(&group.op) : nullptr;
+  const DType dtype = bits != nullptr ? bits->dtype : group.input(input).dtype;
+  const std::optional<uint64_t> rows = index_range(group, input, sizes);
   const double scale = scale_of(group, input, sizes);
   // Factors that even BF16 holds exactly leave nothing to allow for their rounding. Full ones expose it in FP32.
   const uint64_t steps = is_narrow(group) && group.flops(sizes) > 0 ? 1U << 7 : 1U << 23;
@@ -64,8 +79,10 @@ Tensor synthetic_data(const Group& group, size_t input, const Bindings& sizes, i
   for (double& value : block) {
     const uint64_t random = next_random(state);
     const double sign = next_random(state) >> 31 == 0 || is_unsigned_integer(dtype) ? 1 : -1;
-    if (gather != nullptr) {
-      value = static_cast<double>(random % rows);
+    if (rows) {
+      value = static_cast<double>(random % *rows);
+    } else if (std::holds_alternative<Suppress>(group.op) && (input == 2 || input == 3)) {
+      value = input == 2 ? 0.5 : 100;  // The threshold and the limit.
     } else if (is_floating(dtype)) {
       value = sign * scale * (0.5 + 0.5 * static_cast<double>((random >> 8) % steps) / static_cast<double>(steps));
     } else {
@@ -73,7 +90,7 @@ Tensor synthetic_data(const Group& group, size_t input, const Bindings& sizes, i
     }
   }
   const Tensor first = Tensor::of_reals(dtype, {std::ssize(block)}, block);
-  const Tensor data(dtype, {count});
+  const Tensor data(group.input(input).dtype, {count});
   auto* bytes = static_cast<std::byte*>(data.strided().data);
   for (size_t at = 0; at < data.bytes().size; at += first.bytes().size) {
     std::memcpy(bytes + at, first.bytes().data.get(), std::min(first.bytes().size, data.bytes().size - at));
@@ -111,6 +128,17 @@ ErrorModel error_model(const Group& group, const Bindings& sizes, double growth)
     if (reduce->kind == Reduce::Kind::mean) return {unit, drift(reduce->axes)};
     if (reduce->kind == Reduce::Kind::product) return {1e-30, unit * terms};
   }
+  if (const auto* scatter = std::get_if<Scatter>(&group.op)) {
+    const double updates = extent(group.operands[1], {0}, sizes);
+    const double rows = std::min({extent(group.operands[0], {0}, sizes), extent(group.operands[1], {0}, sizes, true),
+                                  static_cast<double>(synthetic_period)});
+    const double terms = 1 + std::min(updates, 16 * updates / rows);  // Of the row that gets the most.
+    if (scatter->kind == Scatter::Kind::add) return {unit * terms, unit * std::sqrt(terms)};
+    if (scatter->kind == Scatter::Kind::mul) return {1e-30, unit * terms};
+  }
+  // Kernels keep running totals in double.
+  if (std::holds_alternative<Accumulate>(group.op)) return {unit, unit};
+  if (std::holds_alternative<RoiAlign>(group.op)) return {unit * widest_box};
   const auto* pool = std::get_if<Pool>(&group.op);
   const auto* resize = std::get_if<Resize>(&group.op);
   if ((pool != nullptr && pool->kind != Pool::Kind::max) || (resize != nullptr && resize->linear)) return {4 * unit};

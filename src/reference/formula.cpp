@@ -112,6 +112,11 @@ struct Formulas {
             }};
   }
 
+  Formula operator()(const BitCast& op) const {
+    ensure(size_of(in[0].dtype()) == size_of(op.dtype), "a BitCast got its operand in another type");
+    return {op.dtype, [x = in[0].as(op.dtype)](const Ints& index) { return x.at(index); }};
+  }
+
   Formula operator()(const Reindex& op) const {
     return {in[0].dtype(), [op, x = in[0], start = kiln::evaluate(op.start, sizes)](const Ints& index) {
               int64_t offset = 0;
@@ -268,6 +273,11 @@ struct Formulas {
   Formula operator()(const ConvTranspose& op) const { return formula(op, in, sizes); }
   Formula operator()(const Pool& op) const { return formula(op, in, sizes); }
   Formula operator()(const Resize& op) const { return formula(op, in, sizes); }
+  Formula operator()(const RoiAlign& op) const { return formula(op, in); }
+  Formula operator()(const Scatter& op) const { return formula(op, in); }
+  Formula operator()(const Sort& op) const { return formula(op, in); }
+  Formula operator()(const Suppress& op) const { return formula(op, in); }
+  Formula operator()(const Accumulate& op) const { return formula(op, in); }
 };
 
 }  // namespace

@@ -32,6 +32,8 @@ class Operand {
     if (dtype() == DType::f32) return load<float>(offset);
     return dtype() == DType::f64 ? load<double>(offset) : at(offset).real;
   }
+  /// The same bytes as another type of their size.
+  Operand as(DType dtype) const { return Operand({view_.data, dtype, view_.shape, view_.strides}); }
   Scalar at(int64_t offset) const;
   Scalar at(const Ints& index) const { return at(offset(index)); }
 
@@ -59,6 +61,11 @@ Formula formula(const Conv& op, const Operands& in, const Bindings& sizes);
 Formula formula(const ConvTranspose& op, const Operands& in, const Bindings& sizes);
 Formula formula(const Pool& op, const Operands& in, const Bindings& sizes);
 Formula formula(const Resize& op, const Operands& in, const Bindings& sizes);
+Formula formula(const RoiAlign& op, const Operands& in);
+Formula formula(const Scatter& op, const Operands& in);
+Formula formula(const Sort& op, const Operands& in);
+Formula formula(const Suppress& op, const Operands& in);
+Formula formula(const Accumulate& op, const Operands& in);
 
 /// What a max (or a min) of nothing gives.
 Scalar extreme(Fn max_or_min, DType dtype);

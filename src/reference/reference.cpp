@@ -32,6 +32,13 @@ Bindings sizes_of(const Graph& graph, const std::map<std::string, Tensor>& input
 
 Tensor evaluate(const Op& op, const std::vector<Strided>& inputs, DType dtype, const Ints& shape,
                 const Bindings& sizes) {
+  // A double would not keep every bit of a NaN.
+  if (std::holds_alternative<BitCast>(op) && op == Op(BitCast{dtype})) {
+    Tensor bits(inputs.at(0).dtype, shape);
+    copy_elements(inputs[0], bits.strided());
+    if (size_of(bits.dtype()) != size_of(dtype)) bits = bits.converted(DType::f32);  // A weight that a build rounded.
+    return {dtype, shape, bits.bytes()};
+  }
   return tabulate(formula(op, {inputs.begin(), inputs.end()}, shape, sizes), dtype, shape);
 }
 

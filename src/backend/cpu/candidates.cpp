@@ -16,6 +16,12 @@ void plan_general(const Problem& problem, Passes& passes) {
   const Strided& x = problem.operands[0];
   if (std::holds_alternative<Identity>(op)) return add_map(x, problem.destination, passes);
   if (std::holds_alternative<Gather>(op)) return plan_gather(problem, passes);
+  if (std::holds_alternative<BitCast>(op)) return plan_bit_cast(problem, passes);
+  if (std::holds_alternative<Scatter>(op)) return plan_scatter(problem, passes);
+  if (std::holds_alternative<Sort>(op)) return plan_sort(problem, passes);
+  if (std::holds_alternative<Suppress>(op)) return plan_suppress(problem, passes);
+  if (std::holds_alternative<Accumulate>(op)) return plan_accumulate(problem, passes);
+  if (std::holds_alternative<RoiAlign>(op)) return plan_roi_align(problem, passes);
   if (const auto* reduce = std::get_if<Reduce>(&op)) {
     return add_reduce(*reduce, Expr::identity(x.dtype), {x}, problem.destination, passes);
   }

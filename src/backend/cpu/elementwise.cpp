@@ -1,4 +1,4 @@
-// Identity, Iota and Gather.
+// Identity, BitCast, Iota and Gather.
 #include <algorithm>
 #include <cstring>
 
@@ -79,6 +79,19 @@ Strided floats_along(const Strided& view, int64_t axis, Passes& passes) {
   const Strided copy = passes.scratch(DType::f32, distinct.shape, order);
   add_map(distinct, store_in(copy), passes);
   return broadcast(copy, view.shape);
+}
+
+Strided stored_in(DType dtype, const Strided& view, Passes& passes) {
+  if (view.dtype == dtype) return view;
+  const Strided copy = passes.scratch(dtype, view.shape, in_memory_order(other_axes(view, {}), view));
+  add_map(view, store_in(copy), passes);
+  return copy;
+}
+
+void plan_bit_cast(const Problem& problem, Passes& passes) {
+  Strided bits = problem.operands[0];
+  bits.dtype = std::get<BitCast>(problem.op).dtype;
+  add_map(bits, problem.destination, passes);
 }
 
 void plan_iota(const Problem& problem, Passes& passes) {

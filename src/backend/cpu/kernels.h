@@ -14,6 +14,9 @@ using Offers = std::vector<Offer>;
 void add_map(const Strided& input, const Destination& destination, Passes& passes);
 /// The view itself if it holds floats that are adjacent along the axis, and else a copy that does.
 Strided floats_along(const Strided& view, int64_t axis, Passes& passes);
+/// The view itself if it has that type, and else a copy that has.
+Strided stored_in(DType dtype, const Strided& view, Passes& passes);
+void plan_bit_cast(const Problem& problem, Passes& passes);
 void plan_iota(const Problem& problem, Passes& passes);
 void plan_gather(const Problem& problem, Passes& passes);
 
@@ -26,6 +29,21 @@ void add_reduce(const Reduce& op, const Expr& term, const std::vector<Strided>& 
 void add_softmax(const Softmax& op, const Strided& x, const Destination& destination, Passes& passes);
 void plan_norm(const Problem& problem, Passes& passes);
 void offer_row_normalization(const Group& group, Offers& offers);
+
+// scatter.cpp
+void plan_scatter(const Problem& problem, Passes& passes);
+
+// sort.cpp
+void plan_sort(const Problem& problem, Passes& passes);
+
+// suppress.cpp
+void plan_suppress(const Problem& problem, Passes& passes);
+
+// accumulate.cpp
+void plan_accumulate(const Problem& problem, Passes& passes);
+
+// roi_align.cpp
+void plan_roi_align(const Problem& problem, Passes& passes);
 
 // resize.cpp
 void plan_resize(const Problem& problem, Passes& passes);

@@ -40,6 +40,13 @@ Value convert(Call& c, DType dtype) {
   return cast(c[0], dtype);
 }
 
+/// A boolean is a byte of 0 or 1.
+Value bit_cast(Call& c) {
+  const DType dtype = c.dtype("to");
+  const Value x = c[0].dtype() == DType::boolean ? cast(c[0], DType::u8) : c[0];
+  return cast(c.graph().add(BitCast{dtype == DType::boolean ? DType::u8 : dtype}, {x}), dtype);
+}
+
 Value clip(Call& c) {
   Value x = c[0];
   const auto bound = [&](Fn fn, std::string_view name, size_t input) {
@@ -127,6 +134,7 @@ constexpr auto table = std::to_array<Operator>({
     {"Asinh", unary<Fn::asinh>},
     {"Atan", unary<Fn::atan>},
     {"Atanh", unary<Fn::atanh>},
+    {"BitCast", bit_cast},
     {"BitShift", shift},
     {"BitwiseAnd", binary<Fn::bit_and>},
     {"BitwiseNot", unary<Fn::bit_not>},

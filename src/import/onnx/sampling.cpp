@@ -131,10 +131,32 @@ Value deformable_conv(Call& c) {
   return c.has(3) ? y + fitted_to(along_axis(c[3], 1, y.rank()), y) : y;
 }
 
+Value roi_align(Call& c) {
+  const RoiAlign op{c.positive("output_height", 1), c.positive("output_width", 1),
+                    std::max<int64_t>(c.integer("sampling_ratio", 0), 0), c.choice("mode", {"avg", "max"}) == "max"};
+  expect_rank(c[1], 2, 2, "the boxes");
+  c.graph().require(Check::Relation::equal, c[1].dim(1), 4, "a box has four coordinates");
+  Value boxes = widened(c[1]) * c.real("spatial_scale", 1);
+  if (c.opset() >= 16 &&
+      c.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == "half_pixel") {
+    boxes = boxes - 0.5;
+  } else {
+    // A box is at least a pixel wide. Rounding must not make that more, or a single cell would get a second sample.
+    const Value first = slice(boxes, 1, 0, 2);
+    Value least = first + 1;
+    if (op.samples == 0 && std::min(op.height, op.width) == 1) {
+      least = least - (abs(first) + 1) * (boxes.dtype() == DType::f64 ? 0x1p-51 : 0x1p-22);
+    }
+    boxes = concat({first, max(slice(boxes, 1, 2, 2), least)}, 1);
+  }
+  return c.graph().add(op, {c[0], boxes, cast(c[2], DType::i64)});
+}
+
 constexpr auto table = std::to_array<Operator>({
     {"AffineGrid", affine_grid},
     {"DeformConv", deformable_conv},
     {"GridSample", grid_sample},
+    {"RoiAlign", roi_align},
 });
 
 }  // namespace

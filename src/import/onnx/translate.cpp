@@ -257,9 +257,9 @@ const Operator* find_operator(std::string_view name) {
   static const auto by_name = [] {
     std::unordered_map<std::string_view, const Operator*> all;
     for (const Family family :
-         {elementwise_operators(), source_operators(), movement_operators(), indexing_operators(),
-          reduction_operators(), product_operators(), window_operators(), resize_operators(), sampling_operators(),
-          attention_operators(), quantize_operators(), signal_operators()}) {
+         {elementwise_operators(), source_operators(), movement_operators(), indexing_operators(), scatter_operators(),
+          selection_operators(), running_operators(), reduction_operators(), product_operators(), window_operators(),
+          resize_operators(), sampling_operators(), attention_operators(), quantize_operators(), signal_operators()}) {
       for (const Operator& each : family) all[each.name()] = &each;
     }
     return all;

@@ -42,13 +42,17 @@ std::optional<Order> order_wanted(const Op& op, size_t operand, const View& view
     return row_major(view.rank());
   }
   if (is<Attention>(op) && operand < 3 && !is_contiguous(view, last)) return row_major(view.rank());
+  if (is<RoiAlign>(op) && operand == 0 && !is_contiguous(view, 1)) return channels_last(view.rank());
+  // The copy brings an input that the caller passes in FP16 to its declared type.
+  const auto* bits = std::get_if<BitCast>(&op);
+  if (bits != nullptr && size_of(view.dtype) != size_of(bits->dtype)) return order_of(view);
   return std::nullopt;
 }
 
 Order order_written(const Op& op, const std::vector<View>& operands, int rank) {
-  if (is<Conv, ConvTranspose, Pool>(op)) return channels_last(rank);
+  if (is<Conv, ConvTranspose, Pool, RoiAlign>(op)) return channels_last(rank);
   if (is<Attention>(op)) return {0, 2, 1, 3};  // Heads side by side, as the projection that follows reads them.
-  if (is<MatMul, Gather>(op) || operands.empty()) return row_major(rank);
+  if (is<MatMul, Gather, Scatter, Sort, Suppress>(op) || operands.empty()) return row_major(rank);
   return order_of(*std::ranges::max_element(operands, {}, weight_of));
 }
 

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "core/files.h"
+#include "optimize/lowering/exact.h"
 
 namespace kiln::lowering {
 namespace {
@@ -102,7 +103,14 @@ Range range_of(const Expr& expr, const std::vector<Range>& inputs) {
 Range range_of(Value value, const std::vector<Range>& in) {
   if (const Tensor* tensor = value.constant()) return range_of(*tensor);
   if (const auto* map = value.as<Map>()) return range_of(map->expr, in);
-  if (value.as<Sizes>() != nullptr || value.as<Iota>() != nullptr) return {.large = true};
+  if (value.as<Sizes>() != nullptr || value.as<Iota>() != nullptr || value.as<Sort>() != nullptr)
+    return {.large = true};
+  if (value.as<Accumulate>() != nullptr) return {true, in[0].tiny};
+  if (value.as<Suppress>() != nullptr) return {};
+  if (const auto* scatter = value.as<Scatter>()) {
+    const bool grows = scatter->kind == Scatter::Kind::add || scatter->kind == Scatter::Kind::mul;
+    return either({.large = grows}, either(in[0], in[2]));
+  }
   if (const auto* reduce = value.as<Reduce>()) {
     if (reduce->kind == Reduce::Kind::sum || reduce->kind == Reduce::Kind::product) return {true, in[0].tiny};
   }
@@ -141,8 +149,10 @@ Value summed_square(const Node& node) {
 }  // namespace
 
 std::vector<bool> outside_half_range(const Graph& graph, const std::vector<Storage>& inputs) {
-  std::vector<bool> outside(graph.nodes().size());
-  for (size_t i = 0; i < inputs.size(); ++i) outside[graph.inputs()[i].id()] = inputs[i].wide;
+  std::vector<bool> outside = must_stay_exact(graph);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].wide) outside[graph.inputs()[i].id()] = true;
+  }
   for (const Node& node : graph.nodes()) {
     if (const Value square = summed_square(node)) outside[square.id()] = true;
   }

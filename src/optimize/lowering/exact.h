@@ -1,0 +1,15 @@
+// Which values a build must keep in their declared types, however wide the range of its 16-bit floats.
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace kiln::lowering {
+
+/// For each node, whether rounding its result would change more than the last digits of an output: box coordinates,
+/// what is sorted and the operand of a BitCast, with the elementwise steps that lead to them; running totals and the
+/// result of a BitCast; and whatever only moves any of those.
+std::vector<bool> must_stay_exact(const Graph& graph);
+
+}  // namespace kiln::lowering
