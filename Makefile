@@ -11,10 +11,10 @@ PYTHON := $(VENV)/bin/python
 SETUP := VENV=$(VENV) scripts/setup.sh
 COMPARE := $(PYTHON) bench/compare.py --kiln $(KILN) --models $(KILN_MODELS) --build-option=--timing-cache=build/bench/timings
 DEMO := examples/digits
-CXX_FILES = $(shell find cli examples include src tests -regex '.*\.\(c\|cpp\|cu\|cuh\|h\|hpp\)')
+CXX_FILES = $(shell find cli examples include python src tests -regex '.*\.\(c\|cpp\|cu\|cuh\|h\|hpp\)')
 export KILN KILN_MODELS
 
-.PHONY: all demo test test-all lint format bench install clean
+.PHONY: all python demo test test-all lint format bench install clean
 .NOTPARALLEL:
 
 all:
@@ -22,13 +22,19 @@ all:
 	@test -f $(BUILD)/build.ninja || cmake -S . -B $(BUILD) -G Ninja -DCMAKE_BUILD_TYPE=Release
 	ninja -C $(BUILD) -j$(JOBS)
 
+# The package kilnrt, importable from $(BUILD)/python.
+python: all
+	@$(SETUP) python
+	@cmake -B $(BUILD) -DKILN_PYTHON=$(abspath $(PYTHON)) >/dev/null
+	ninja -C $(BUILD) -j$(JOBS) kilnrt
+
 demo: all
 	$(KILN) build $(DEMO)/digits.onnx -o $(BUILD)/digits.plan
 	$(KILN) run $(BUILD)/digits.plan --input $(DEMO)/seven.png --labels $(DEMO)/labels.txt --json \
 	  | python3 $(DEMO)/check.py
 	$(KILN) run $(BUILD)/digits.plan --input $(DEMO)/seven.png --labels $(DEMO)/labels.txt
 
-test: all
+test: python
 	@$(SETUP) test
 	ninja -C $(BUILD) -j$(JOBS) tests
 	ctest --test-dir $(BUILD) -j$(JOBS) --output-on-failure
@@ -38,7 +44,7 @@ test-all: test
 	@$(SETUP) large
 	$(PYTHON) -m pytest -q -rs -m large
 
-lint: all
+lint: python
 	@$(SETUP) lint
 	@clang-format-19 --dry-run --Werror $(CXX_FILES)
 	$(PYTHON) -m ruff format --check

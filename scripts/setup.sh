@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing for one purpose, and touches neither apt nor the network if nothing is.
-#   scripts/setup.sh build|test|lint|large
+#   scripts/setup.sh build|python|test|lint|large
 set -euo pipefail
 cd "$(dirname "$0")/.."
 venv=${VENV:-.venv}
@@ -53,6 +53,10 @@ case ${1:-} in
       libpng-dev libstb-dev libgtest-dev libgmock-dev
     if has_library libcuda.so.1; then nvrtc; fi
     ;;
+  python)
+    system_packages python3-dev
+    python_packages python
+    ;;
   test)
     python_packages test
     nvrtc
@@ -67,7 +71,7 @@ case ${1:-} in
     python_packages large
     ;;
   *)
-    echo "usage: $0 build|test|lint|large" >&2
+    echo "usage: $0 build|python|test|lint|large" >&2
     exit 2
     ;;
 esac

@@ -51,10 +51,11 @@ class Source:
     flags: tuple[str, ...]
     record: Path  # Exists once the file has passed.
 
-    def family(self) -> tuple[bool, bool, list[str]]:
-        """Tests share GoogleTest. The public header and each instruction set need units of their own."""
+    def family(self) -> tuple[bool, bool, bool, list[str]]:
+        """Tests share GoogleTest. The public header, Python's and each instruction set need units of their own."""
         public = ROOT / "include/kiln/kiln.hpp" in files_behind(self.path)
-        return self.path.is_relative_to(ROOT / "tests"), public, [flag for flag in self.flags if flag.startswith("-m")]
+        tests, python = (self.path.is_relative_to(ROOT / folder) for folder in ("tests", "python"))
+        return tests, python, public, [flag for flag in self.flags if flag.startswith("-m")]
 
 
 def unchecked_sources(build: Path, wanted: list[Path]) -> list[Source]:
@@ -63,7 +64,8 @@ def unchecked_sources(build: Path, wanted: list[Path]) -> list[Source]:
     sources = []
     for path, command in sorted(commands.items()):
         if path.suffix == ".cpp" and not path.is_relative_to(build) and any(map(path.is_relative_to, wanted)):
-            flags = tuple(word for word in shlex.split(command) if word.startswith(("-D", "-I", "-std", "-m")))
+            words = shlex.split(command.replace("-isystem ", "-isystem"))
+            flags = tuple(word for word in words if word.startswith(("-D", "-I", "-isystem", "-std", "-march")))
             inputs = repr((flags, [file.read_bytes() for file in (SETTINGS, *files_behind(path))]))
             sources.append(Source(path, flags, build / "tidy" / hashlib.sha256(inputs.encode()).hexdigest()))
     return [source for source in sources if not source.record.exists()]

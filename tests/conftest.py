@@ -5,12 +5,19 @@ from __future__ import annotations
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
+COMMAND = Path(os.environ.get("KILN", ROOT / "build/release/bin/kiln")).absolute()
+
+# The package kilnrt of the same build, for tests and the processes that they start. Else an installed one serves.
+if any((packages := COMMAND.parent.parent / "python").glob("kilnrt/_native*.so")):
+    sys.path.insert(0, str(packages))
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(packages), os.environ.get("PYTHONPATH")]))
 
 
 class Kiln:
@@ -35,10 +42,15 @@ class Kiln:
 
 @pytest.fixture(scope="session")
 def kiln(tmp_path_factory: pytest.TempPathFactory) -> Kiln:
-    path = Path(os.environ.get("KILN", ROOT / "build/release/bin/kiln")).absolute()
-    if not path.exists():
-        pytest.exit(f"{path} is missing: run make, or set KILN", returncode=2)
-    return Kiln(path, tmp_path_factory.mktemp("cache"))
+    if not COMMAND.exists():
+        pytest.exit(f"{COMMAND} is missing: run make, or set KILN", returncode=2)
+    return Kiln(COMMAND, tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory: pytest.TempPathFactory) -> None:
+    """Builds in this process leave the user's timings alone too."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")

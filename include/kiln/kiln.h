@@ -259,6 +259,18 @@ KILN_API kiln_status kiln_context_wait(kiln_context* context);
 KILN_API kiln_status kiln_context_output(kiln_context* context, size_t output, kiln_dtype dtype, const void** data,
                                          size_t* bytes);
 
+/* Buffers: memory on an engine's device that a context has handed over. */
+
+typedef struct kiln_buffer kiln_buffer;
+
+/* Takes an output of the last run that is not bound, with no copy and without waiting: work that reads it must follow
+ * the run. Later runs write elsewhere, until the buffer is destroyed. */
+KILN_API kiln_status kiln_context_take_output(kiln_context* context, size_t output, kiln_buffer** buffer);
+KILN_API void* kiln_buffer_data(const kiln_buffer* buffer);
+KILN_API size_t kiln_buffer_bytes(const kiln_buffer* buffer);
+/* The context's next run may write to the memory, so it must follow all work that uses it. */
+KILN_API void kiln_buffer_destroy(kiln_buffer* buffer);
+
 #ifdef __cplusplus
 }
 #endif

@@ -504,6 +504,19 @@ class PortRef {
   const char* name_ = nullptr;
 };
 
+/// An output on the engine's device, which lives as long as any copy of this.
+class Buffer {
+ public:
+  void* data() const { return kiln_buffer_data(handle_.get()); }
+  size_t bytes() const { return kiln_buffer_bytes(handle_.get()); }
+
+ private:
+  friend class Context;
+  explicit Buffer(kiln_buffer* handle) : handle_(handle, kiln_buffer_destroy) {}
+
+  std::shared_ptr<kiln_buffer> handle_;
+};
+
 /// One for each thread. It keeps its engine alive.
 class Context {
  public:
@@ -563,6 +576,11 @@ class Context {
     const auto dtype = static_cast<kiln_dtype>(dtype_of<T>());
     const auto bytes = detail::result_of<size_t>(kiln_context_output, get(), out(output), dtype, &data);
     return {static_cast<const T*>(data), bytes / sizeof(T)};
+  }
+
+  /// Leaves it on the device, and does not wait. Later runs write elsewhere.
+  Buffer take_output(PortRef output) {
+    return Buffer(detail::result_of<kiln_buffer*>(kiln_context_take_output, get(), out(output)));
   }
 
   kiln_context* get() const { return handle_.get(); }

@@ -49,6 +49,10 @@ struct kiln_engine {
   std::shared_ptr<const Loaded> loaded;
 };
 
+struct kiln_buffer {
+  Blob memory;
+};
+
 struct kiln_context {
   explicit kiln_context(std::shared_ptr<const Loaded> from) : loaded(std::move(from)), state(loaded->engine) {}
 
@@ -177,3 +181,18 @@ kiln_status kiln_context_output(kiln_context* context, size_t output, kiln_dtype
     given(bytes, "bytes") = tensor.bytes().size;
   });
 }
+
+kiln_status kiln_context_take_output(kiln_context* context, size_t output, kiln_buffer** buffer) {
+  return on_context(context, [&](kiln_context& self) {
+    kiln_buffer*& result = given(buffer, "buffer");
+    result = new kiln_buffer{self.state.take_output(self.output(output))};
+  });
+}
+
+void* kiln_buffer_data(const kiln_buffer* buffer) {
+  return buffer != nullptr ? const_cast<std::byte*>(buffer->memory.data.get()) : nullptr;
+}
+
+size_t kiln_buffer_bytes(const kiln_buffer* buffer) { return buffer != nullptr ? buffer->memory.size : 0; }
+
+void kiln_buffer_destroy(kiln_buffer* buffer) { delete buffer; }

@@ -1,0 +1,43 @@
+"""What a build gives."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from ._options import FilePath, encoded
+from ._sources import Bytes, MappedFile
+
+
+class Plan:
+    """A network with its kernels chosen. Immutable. It holds code, so trust it as you would a library."""
+
+    def __init__(self, handle: _native.Plan, file: MappedFile | None = None) -> None:
+        self._native = handle
+        self._file = file
+
+    @classmethod
+    def load(cls, path: FilePath) -> Plan:
+        return cls(_native.Plan.load(encoded(path)), MappedFile(path))
+
+    @classmethod
+    def from_bytes(cls, data: Bytes) -> Plan:
+        array = np.frombuffer(data, np.uint8)
+        return cls(_native.Plan.from_bytes(array.ctypes.data, array.size))
+
+    def save(self, path: FilePath) -> None:
+        """A file that exists stays as it was unless this succeeds."""
+        self._handle().save(encoded(path))
+
+    def __bytes__(self) -> bytes:
+        return self._handle().to_bytes()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Plan.from_bytes, (bytes(self),)
+
+    def _handle(self) -> _native.Plan:
+        if self._file:
+            self._file.expect_unchanged()
+        return self._native
