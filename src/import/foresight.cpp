@@ -52,6 +52,14 @@ Tensor tensor_of(const std::vector<Fraction>& elements, const Type& type) {
 
 }  // namespace
 
+Foresight::Foresight(Graph& graph, std::vector<Tensor> answers) : graph_(graph), model_(std::make_shared<Shared>()) {
+  model_->answers = std::move(answers);
+  for (const auto& symbol : graph.symbols()) model_->symbols[symbol.first] = 0;
+}
+
+Foresight::Foresight(Graph& body, Foresight& outer)
+    : graph_(body), outer_(&outer), model_(outer.model_), symbols_before_(model_->symbols_made) {}
+
 std::optional<Tensor> Foresight::constant(Value x) { return known(x).constant; }
 
 std::optional<std::vector<Fraction>> Foresight::elements(Value x) {
@@ -82,8 +90,11 @@ Foresight::Prospect Foresight::prospect(Value x) {
     const Value next = graph_.value(static_cast<int>(prospects_.size()));
     Prospect worst = next.as<Input>() != nullptr || is_control(next.node().op) ? Prospect::hopeless : Prospect::small;
     for (const Value input : next.node().inputs) worst = std::max(worst, prospects_[input.id()]);
-    if (!is_static(next.shape()) || count_of(next) > most_folded_elements) {
+    if (learnt_.contains(next.id())) worst = Prospect::small;
+    if (!is_static(next.shape())) {
       worst = Prospect::hopeless;
+    } else if (count_of(next) > most_folded_elements) {
+      worst = std::max(worst, Prospect::vast);
     } else if (count_of(next) > most_followed_elements) {
       worst = std::max(worst, Prospect::large);
     }
@@ -93,7 +104,8 @@ Foresight::Prospect Foresight::prospect(Value x) {
 }
 
 const Foresight::Known& Foresight::known(Value x) {
-  if (prospect(x) == Prospect::hopeless) return known_[x.id()];
+  if (prospect(x) >= Prospect::vast) return known_[x.id()];
+  if (const auto found = known_.find(x.id()); found != known_.end()) return found->second;
   // Without recursion, since a chain may be as long as the model.
   for (std::vector<Value> pending{x}; !pending.empty();) {
     const Value next = pending.back();
@@ -106,6 +118,18 @@ const Foresight::Known& Foresight::known(Value x) {
     pending.pop_back();
   }
   return known_.at(x.id());
+}
+
+void Foresight::learn(Value x, Known value) {
+  if (learnt_.contains(x.id())) return;
+  // Whatever was given up on since may be known now.
+  for (int id = x.id(); id < std::ssize(prospects_); ++id) {
+    const auto found = known_.find(id);
+    if (found != known_.end() && !found->second.constant && !found->second.formulas) known_.erase(found);
+  }
+  prospects_.resize(std::min<size_t>(prospects_.size(), x.id()));
+  learnt_.insert(x.id());
+  known_[x.id()] = std::move(value);
 }
 
 Foresight::Known Foresight::work_out(Value x) {
@@ -147,10 +171,10 @@ std::optional<std::vector<Fraction>> Foresight::follow(Value x) {
   return all;
 }
 
-/// Moves the elements' positions in their place.
-std::optional<std::vector<Fraction>> Foresight::follow_movement(Value x) {
+std::optional<Tensor> Foresight::moved_positions(Value x) {
+  if (x.as<Reindex>() == nullptr && x.as<Concat>() == nullptr && x.as<Gather>() == nullptr) return std::nullopt;
   if (has_open_attributes(x.node().op)) return std::nullopt;
-  std::vector<Fraction> pool(1);  // Position 0 is the 0 that a Gather finds outside its data.
+  int64_t next = 1;  // Position 0 is the 0 that a Gather finds outside its data.
   std::vector<Tensor> inputs;
   for (const Value input : x.node().inputs) {
     if (x.as<Gather>() != nullptr && !inputs.empty()) {
@@ -159,16 +183,26 @@ std::optional<std::vector<Fraction>> Foresight::follow_movement(Value x) {
       inputs.push_back(*indices);
       continue;
     }
+    if (!is_static(input.shape()) || count_of(input) > most_folded_elements) return std::nullopt;
+    Ints positions(count_of(input));
+    std::iota(positions.begin(), positions.end(), next);
+    next += count_of(input);
+    inputs.push_back(Tensor::of_integers(DType::i64, evaluate(input.shape()), positions));
+  }
+  return run(x.node().op, inputs, DType::i64, x.shape());
+}
+
+std::optional<std::vector<Fraction>> Foresight::follow_movement(Value x) {
+  const std::optional<Tensor> positions = moved_positions(x);
+  if (!positions) return std::nullopt;
+  std::vector<Fraction> pool(1);
+  for (const Value input : x.node().inputs) {
     const auto part = elements(input);
     if (!part) return std::nullopt;
-    Ints positions(part->size());
-    std::iota(positions.begin(), positions.end(), std::ssize(pool));
-    inputs.push_back(Tensor::of_integers(DType::i64, evaluate(input.shape()), positions));
     pool.insert(pool.end(), part->begin(), part->end());
   }
-  const Tensor positions = run(x.node().op, inputs, DType::i64, x.shape());
-  std::vector<Fraction> moved(positions.count());
-  for (int64_t i = 0; i < positions.count(); ++i) moved[i] = pool.at(positions.integer_at(i));
+  std::vector<Fraction> moved(positions->count());
+  for (int64_t i = 0; i < positions->count(); ++i) moved[i] = pool.at(positions->integer_at(i));
   return moved;
 }
 
@@ -208,13 +242,6 @@ std::optional<std::vector<Fraction>> Foresight::follow_reduction(Value x, Reduce
     }
   }
   return totals;
-}
-
-Shape Foresight::measure(Value x, Interval bounds, const Dim& usual) {
-  Shape symbols(element_count(evaluate(x.shape())));
-  for (Dim& symbol : symbols) symbol = Dim::symbol(strf("?{}", ++symbols_made_), bounds);
-  graph_.add(Measure{symbols, Shape(symbols.size(), usual)}, {reshape(cast(x, DType::i64), {std::ssize(symbols)})});
-  return symbols;
 }
 
 }  // namespace kiln

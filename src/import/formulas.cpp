@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/error.h"
+#include "import/broadcast.h"
 #include "import/fraction.h"
 
 namespace kiln {
@@ -106,10 +107,17 @@ Value swap_axes(Value x, int64_t a, int64_t b) {
   return transpose(x, order);
 }
 
+Value move_axis(Value x, int64_t from, int64_t to) {
+  Ints order = axes_between(0, x.rank());
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, from);
+  return transpose(x, order);
+}
+
 Value reverse(Value x, int64_t axis) { return slice(x, axis, x.dim(axis) - 1, x.dim(axis), -1); }
 
 Value fitted_to(Value operand, Value x) {
-  operand = with_rank(operand, x.rank());
+  operand = stretched_to(with_rank(operand, x.rank()), x.shape());
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (operand.dim(axis) == 1 || operand.dim(axis) == x.dim(axis)) continue;
     x.graph().require(Check::Relation::equal, operand.dim(axis), x.dim(axis),
@@ -153,10 +161,14 @@ Value cubic_weight(Value distance, double a) {
 
 Value pad(Value x, int64_t axis, const Dim& before, const Dim& after, Border border, Value filler) {
   Graph& graph = x.graph();
+  const Dim padded = before + x.dim(axis) + after;
   // Cropping comes first, unless it reaches through the input into the other side's padding.
   const bool reaches_through = known_at_most(graph, x.dim(axis) + min(before, after), -1);
-  const auto cropped = [&](const Dim& amount) {
-    return !reaches_through && known_at_most(graph, amount, 0) ? -amount : 0;
+  const auto cropped = [&](const Dim& amount) -> Dim {
+    if (reaches_through) return 0;
+    // Only a border that repeats the inside depends on the order.
+    if (border == Border::reflect || border == Border::wrap) return known_max(graph, -amount, 0);
+    return known_at_most(graph, amount, 0) ? -amount : 0;
   };
   x = slice(x, axis, cropped(before), x.dim(axis) - cropped(before) - cropped(after));
   const Dim lead = before + cropped(before);
@@ -176,13 +188,13 @@ Value pad(Value x, int64_t axis, const Dim& before, const Dim& after, Border bor
     return concat(parts, axis);
   }
 
-  const Value at = graph.add(Iota{lead + size + trail, -lead});
+  const Value at = graph.add(Iota{padded, -lead});
   const Value last = size_scalar(at, size - 1);
   const Value nearest = max(min(at, last), scalar(at, 0));
   if (border == Border::constant) {
-    return where(along_axis(equal(at, nearest), axis, x.rank()), gather(x, nearest, axis), filler);
+    return where(along_axis(equal(at, nearest) & (at <= last), axis, x.rank()), gather(x, nearest, axis), filler);
   }
-  graph.require(Check::Relation::at_most, 1, size, "an empty axis has nothing to pad with");
+  graph.require(Check::Relation::at_most, min(padded, 1), size, "an empty axis has nothing to pad with");
   if (border == Border::edge) return gather(x, nearest, axis);
   if (border == Border::wrap) return gather(x, apply(Fn::mod, {at, size_scalar(at, size)}), axis);
   return gather(x, last - abs(last - apply(Fn::mod, {at, last * 2})), axis);

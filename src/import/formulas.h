@@ -67,6 +67,8 @@ Value split_axis(Value x, int64_t axis, const Shape& sizes);
 /// Replaces the axes from `first` up to `end` by one.
 Value merge_axes(Value x, int64_t first, int64_t end);
 Value swap_axes(Value x, int64_t a, int64_t b);
+/// The other axes keep their order.
+Value move_axis(Value x, int64_t from, int64_t to);
 Value reverse(Value x, int64_t axis);
 /// Fails unless `operand` broadcasts to the shape of `x` without growing it.
 Value fitted_to(Value operand, Value x);

@@ -6,9 +6,9 @@
 #include <new>
 
 #include "core/files.h"
-#include "graph/symbols.h"
 #include "import/onnx/survey.h"
 #include "import/onnx/translate.h"
+#include "import/prune.h"
 #include "import/survey.h"
 
 namespace kiln {
@@ -71,26 +71,6 @@ void refuse_lookalikes(std::string_view bytes) {
   }
 }
 
-/// Leaves out the nodes that only served to work out sizes.
-std::unique_ptr<Graph> without_dead_nodes(const Graph& graph) {
-  const std::vector<bool> live = live_nodes(graph);
-  auto kept = std::make_unique<Graph>();
-  kept->checks = live_checks(graph, live);
-  kept->question = graph.question;
-  std::vector<Value> moved(live.size());
-  for (const Node& node : graph.nodes()) {
-    if (!live[node.id]) continue;
-    std::vector<Value> inputs = node.inputs;
-    for (Value& input : inputs) input = moved[input.id()];
-    kept->stamp = node.origin;
-    moved[node.id] = kept->add(node.op, std::move(inputs));
-    moved[node.id].node().names = node.names;
-  }
-  kept->stamp.clear();
-  for (const Output& output : graph.outputs) kept->outputs.push_back({output.name, moved[output.value.id()]});
-  return kept;
-}
-
 }  // namespace
 
 ModelSource ModelSource::from_file(const std::string& path) {
@@ -103,7 +83,7 @@ std::unique_ptr<Graph> import_model(const ModelSource& source, const ImportOptio
     refuse_lookalikes(source.bytes.view());
     Graph graph;
     onnx::translate(source, options, log, graph);
-    return without_dead_nodes(graph);
+    return without_dead_nodes(graph, graph.inputs());
   } catch (const Failure& failure) {
     throw failure.within(source.name);
   } catch (const std::bad_alloc&) {

@@ -11,28 +11,14 @@ using Kind = Attribute::Kind;
 
 std::string label(Value x) { return x.node().names.empty() ? "" : strf(" (\"{}\")", x.node().names.back()); }
 
-Ints fixed(const Shape& values, std::string_view what) {
-  if (is_static(values)) return evaluate(values);
-  fail("{} must not change with the input shapes, but is {}; fix them with --shape", what, describe(values));
-}
-
-/// The names of the graph's inputs whose elements `x` is computed from.
-std::vector<std::string> inputs_behind(Value x) {
-  std::vector<bool> reached(x.id() + 1);
-  reached.back() = true;
-  std::vector<std::string> names;
-  for (int id = x.id(); id >= 0; --id) {
-    if (!reached[id]) continue;
-    const Value each = x.graph().value(id);
-    for (const Value input : each.node().inputs) reached[input.id()] = true;
-    if (const auto* input = each.as<Input>()) names.insert(names.begin(), input->tensor);
-  }
-  return names;
+void expect_one(Value x, std::string_view what) {
+  if (is_static(x.shape()) && product(x.shape()) != 1)
+    fail("{}{} must be one value, not {}", what, label(x), x.type().text());
 }
 
 }  // namespace
 
-Call::Call(Surroundings& around, Values inputs, Attributes attributes, std::vector<bool> wanted)
+Call::Call(Surroundings& around, Items inputs, Attributes attributes, std::vector<bool> wanted)
     : around_(around),
       inputs_(std::move(inputs)),
       attributes_(std::move(attributes)),
@@ -43,10 +29,12 @@ Call::Call(Surroundings& around, Values inputs, Attributes attributes, std::vect
 void Call::expect_all_read() const {
   constexpr std::string_view remedy = "export the model without it, or with another opset";
   for (size_t i = 0; i < attributes_.size(); ++i) {
-    if (!attributes_read_[i]) fail("the attribute \"{}\" is not supported; {}", attributes_[i].first, remedy);
+    if (!attributes_read_[i]) refuse(strf("the attribute \"{}\" is not supported; {}", attributes_[i].first, remedy));
   }
   for (size_t i = 0; i < inputs_.size(); ++i) {
-    if (inputs_[i] && !inputs_read_[i]) fail("input {}{} is not supported; {}", i, label(inputs_[i]), remedy);
+    if (!inputs_[i] || inputs_read_[i]) continue;
+    const bool named = inputs_[i].kind == Item::Kind::tensor;
+    refuse(strf("input {}{} is not supported; {}", i, named ? label(inputs_[i].parts[0]) : "", remedy));
   }
 }
 
@@ -56,9 +44,14 @@ bool Call::has(size_t input) {
   return static_cast<bool>(inputs_[input]);
 }
 
-Value Call::operator[](size_t input) {
+const Item& Call::item(size_t input) {
   if (!has(input)) fail("input {} is missing; export the model again", input);
   return inputs_[input];
+}
+
+Value Call::operator[](size_t input) {
+  const Item& given = item(input);
+  return given.kind == Item::Kind::tensor ? given.parts[0] : given.tensor(strf("input {}", input));
 }
 
 Values Call::inputs() {
@@ -67,52 +60,59 @@ Values Call::inputs() {
   return all;
 }
 
-void Call::fail_unknown(Value x, std::string_view what) const {
-  const std::vector<std::string> names = inputs_behind(x);
-  if (!names.empty()) {
-    fail(
-        "{}{} must be known before the model runs, but depends on the values in {}; make that a constant with --set "
-        "or when exporting",
-        what, label(x), list_names(names));
-  }
-  if (graph().symbols().empty()) fail("{}{} is too large or not finite; check the model", what, label(x));
-  fail("{}{} cannot be worked out while dimensions are open; fix the input shapes with --shape", what, label(x));
-}
-
-std::vector<Fraction> Call::fractions(Value x, std::string_view what) const {
-  auto elements = foresight().elements(x);
-  if (!elements) fail_unknown(x, what);
-  return std::move(*elements);
-}
-
-Shape Call::sizes(Value x, std::string_view what) const {
+Value Call::integer_list(Value x, std::string_view what) const {
   if (is_floating(x.dtype())) fail("{}{} must be integers, not {}; add a Cast", what, label(x), name_of(x.dtype()));
+  return is_static(x.shape()) ? x : foresight().fixed(x, strf("the length of {}{}", what, label(x)));
+}
+
+Shape Call::sizes(Value x, std::string_view what, Interval bounds, const Dim& usual) const {
+  x = integer_list(x, what);
+  const auto known = foresight().elements(x);
+  if (!known) return foresight().measure(x, bounds, usual);
   Shape values;
-  for (const Fraction& element : fractions(x, what)) values.push_back(element.numerator);
+  for (const Fraction& element : *known) values.push_back(element.numerator);
   return values;
 }
 
-Dim Call::size(Value x, std::string_view what) const {
-  if (product(x.shape()) != 1) fail("{}{} must be one value, not {}", what, label(x), x.type().text());
-  return sizes(x, what)[0];
+Dim Call::size(Value x, std::string_view what, Interval bounds, const Dim& usual) const {
+  expect_one(x, what);
+  return sizes(is_static(x.shape()) ? x : reshape(x, {}), what, bounds, usual)[0];
 }
 
-Ints Call::fixed_integers(Value x, std::string_view what) const { return fixed(sizes(x, what), what); }
+std::vector<Fraction> Call::fractions(Value x, std::string_view what) const {
+  if (auto known = foresight().elements(x)) return std::move(*known);
+  const Tensor values = foresight().ask(x, strf("{}{}", what, label(x)));
+  std::vector<Fraction> all;
+  for (int64_t i = 0; i < values.count(); ++i) {
+    const std::optional<Fraction> element = Fraction::of_element(values, i);
+    if (!element || i >= most_folded_elements) fail("{}{} is too large or not finite; check the model", what, label(x));
+    all.push_back(*element);
+  }
+  return all;
+}
+
+Ints Call::fixed_integers(Value x, std::string_view what) const {
+  if (is_floating(x.dtype())) fail("{}{} must be integers, not {}; add a Cast", what, label(x), name_of(x.dtype()));
+  if (product(x.shape()) == 0) return {};
+  const Tensor values = foresight().ask(x, strf("{}{}", what, label(x)));
+  Ints numbers(values.count());
+  for (int64_t i = 0; i < values.count(); ++i) numbers[i] = values.integer_at(i);
+  return numbers;
+}
 
 bool Call::fixed_flag(Value x, std::string_view what) const {
-  const Dim value = size(x, what);
-  if (!value.is_constant()) fail_unknown(x, what);
-  return value != 0;
+  expect_one(x, what);
+  return fixed_integers(is_static(x.shape()) ? x : reshape(x, {}), what)[0] != 0;
 }
 
 std::optional<Shape> Call::list(std::string_view name, int64_t moved, size_t input) {
   if (opset() < moved) return has(name) ? std::optional(to_shape(integers(name))) : std::nullopt;
-  return has(input) ? std::optional(sizes(inputs_[input], strf("the list of {}", name))) : std::nullopt;
+  return has(input) ? std::optional(sizes((*this)[input], strf("the list of {}", name))) : std::nullopt;
 }
 
 std::optional<Ints> Call::fixed_list(std::string_view name, int64_t moved, size_t input) {
-  const std::optional<Shape> values = list(name, moved, input);
-  return values ? std::optional(fixed(*values, strf("the list of {}", name))) : std::nullopt;
+  if (opset() < moved) return has(name) ? std::optional(integers(name)) : std::nullopt;
+  return has(input) ? std::optional(fixed_integers((*this)[input], strf("the list of {}", name))) : std::nullopt;
 }
 
 bool Call::has(std::string_view name) const {
@@ -181,6 +181,8 @@ DType Call::dtype(std::string_view name, std::optional<DType> otherwise) {
   return otherwise && code == 0 ? *otherwise : dtype_of(code);
 }
 
-Values Call::inline_graph(std::string_view name) { return around_.inline_graph(*read(name, Kind::graph).graph); }
+Names Call::texts(std::string_view name) { return read(name, Kind::texts).texts; }
+
+const GraphProto& Call::body(std::string_view name) { return *read(name, Kind::graph).graph; }
 
 }  // namespace kiln::onnx

@@ -6,13 +6,11 @@
 #include <string_view>
 #include <vector>
 
-#include "import/foresight.h"
+#include "import/control.h"
 #include "import/formulas.h"
 #include "import/onnx/proto.h"
 
 namespace kiln::onnx {
-
-using Values = std::vector<Value>;
 
 /// What a node can reach besides its own inputs and attributes.
 class Surroundings {
@@ -22,8 +20,9 @@ class Surroundings {
   virtual Foresight& foresight() = 0;
   virtual int64_t opset() const = 0;
   virtual Tensor load(std::string_view encoded) = 0;
-  /// Adds the nodes of a subgraph without inputs, and returns its outputs.
-  virtual Values inline_graph(const GraphProto& body) = 0;
+  /// Adds the nodes of a subgraph to the graph of `inside`, and returns its outputs: gaps for those not `wanted`.
+  virtual Items run_graph(const GraphProto& body, Foresight& inside, const Items& arguments,
+                          const std::vector<bool>& wanted) = 0;
 };
 
 /// Attributes by the names that the node gives them.
@@ -32,8 +31,8 @@ using Attributes = std::vector<std::pair<std::string_view, const Attribute*>>;
 /// Notes what has been read, so that no input or attribute can be ignored by mistake.
 class Call {
  public:
-  /// A gap among the inputs is a null value. `wanted` tells for each output whether anything reads it.
-  Call(Surroundings& around, Values inputs, Attributes attributes, std::vector<bool> wanted);
+  /// A gap among the inputs is an empty item. `wanted` tells for each output whether anything reads it.
+  Call(Surroundings& around, Items inputs, Attributes attributes, std::vector<bool> wanted);
   void expect_all_read() const;
 
   Graph& graph() const { return around_.graph(); }
@@ -47,12 +46,24 @@ class Call {
   Value operator[](size_t input);
   /// At least one.
   Values inputs();
-  // Inputs that must be known while importing. `what` names them in the error.
-  Shape sizes(Value x, std::string_view what) const;
-  Dim size(Value x, std::string_view what) const;
+  size_t input_count() const { return inputs_.size(); }
+  /// An input that need not be a tensor.
+  const Item& item(size_t input);
+
+  // Inputs that decide shapes. `what` names them in errors and questions.
+  /// Those that depend on data are measured, and must then lie within `bounds`. `usual` is the size to tune for.
+  Shape sizes(Value x, std::string_view what, Interval bounds = any_amount, const Dim& usual = 1) const;
+  Dim size(Value x, std::string_view what, Interval bounds = any_amount, const Dim& usual = 1) const;
+  /// The list itself, checked to be one of integers and given a fixed length.
+  Value integer_list(Value x, std::string_view what) const;
+  // These ask a question where they must.
   std::vector<Fraction> fractions(Value x, std::string_view what) const;
   Ints fixed_integers(Value x, std::string_view what) const;
   bool fixed_flag(Value x, std::string_view what) const;
+  Tensor fixed_tensor(Value x, std::string_view what) const { return foresight().ask(x, what); }
+  int64_t fixed_size(const Dim& size, std::string_view what) const { return foresight().ask(Shape{size}, what)[0]; }
+  /// The same tensor, with no open size.
+  Value with_fixed_shape(Value x, std::string_view what) const { return foresight().fixed(x, what); }
   /// A list that was the attribute `name` before opset `moved`, and has been an input since.
   std::optional<Shape> list(std::string_view name, int64_t moved, size_t input);
   std::optional<Ints> fixed_list(std::string_view name, int64_t moved, size_t input);
@@ -75,17 +86,21 @@ class Call {
   std::string_view choice(std::string_view name, std::initializer_list<std::string_view> options);
   Ints integers(std::string_view name, std::optional<Ints> otherwise = {});
   std::vector<double> reals(std::string_view name);
+  Names texts(std::string_view name);
   Tensor tensor(std::string_view name);
   DType dtype(std::string_view name, std::optional<DType> otherwise = {});
-  /// Adds the nodes of a graph attribute, and returns its outputs.
-  Values inline_graph(std::string_view name);
+  const GraphProto& body(std::string_view name);
+  /// Adds the nodes of a body to the graph of `inside`. See `choose` and `build_loop`; for loops written in C++,
+  /// `repeat`.
+  Items run(const GraphProto& body, Foresight& inside, const Items& arguments, const std::vector<bool>& wanted = {}) {
+    return around_.run_graph(body, inside, arguments, wanted);
+  }
 
  private:
   const Attribute& read(std::string_view name, Attribute::Kind kind);
-  [[noreturn]] void fail_unknown(Value x, std::string_view what) const;
 
   Surroundings& around_;
-  Values inputs_;
+  Items inputs_;
   Attributes attributes_;
   std::vector<bool> wanted_, inputs_read_, attributes_read_;
 };

@@ -161,7 +161,6 @@ constexpr auto table = std::to_array<Operator>({
     {"GreaterOrEqual", [](Call& c) { return c[1] <= c[0]; }},
     {"HardSigmoid", [](Call& c) { return hard_sigmoid(c[0], c.real("alpha", 0.2F), c.real("beta", 0.5F)); }},
     {"HardSwish", [](Call& c) { return c[0] * hard_sigmoid(c[0], 1.0 / 6, 0.5); }},
-    {"Identity", [](Call& c) { return c[0]; }},
     {"IsInf", is_infinite},
     {"IsNaN", [](Call& c) { return ~equal(c[0], c[0]); }},
     {"LeakyRelu", [](Call& c) { return leaky(c[0], scalar(c[0], c.real("alpha", 0.01F))); }},

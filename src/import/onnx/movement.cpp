@@ -2,21 +2,82 @@
 #include <algorithm>
 #include <array>
 
+#include "graph/symbols.h"
+#include "import/broadcast.h"
 #include "import/onnx/operators.h"
 
 namespace kiln::onnx {
 namespace {
 
+Value element_of(Value list, int64_t index) {
+  return cast(slice(reshape(list, {product(list.shape())}), 0, index, 1), DType::i64);
+}
+
+/// Whether it rests on a symbol that may be 0, as a measured one may.
+bool allows_empty(const Dim& size) {
+  Symbols symbols;
+  size.collect_symbols(symbols);
+  return std::ranges::any_of(symbols, [](const auto& symbol) { return symbol.second.least < 1; });
+}
+
+/// A Reshape's target. Where data decides a size, its 0 or -1 is resolved before it is measured.
+Shape reshape_target(Call& c, bool zero_copies) {
+  const Value x = c[0];
+  const Value list = c.integer_list(c[1], "the shape");
+  const Outline known = c.foresight().partly(list);
+  if (known.size() > most_axes) fail("the shape has {} axes, and at most {} are supported", known.size(), most_axes);
+  Shape shape;
+  Ints open;
+  Values sizes;
+  for (int64_t axis = 0; axis < std::ssize(known); ++axis) {
+    const std::optional<Dim>& size = known[axis];
+    const bool plain = size && (size->is_constant() || known_at_most(c.graph(), 0, *size));
+    shape.push_back(plain ? *size : 1);
+    if (!plain) open.push_back(axis);
+  }
+  if (open.empty()) return shape;
+
+  for (int64_t axis = 0; axis < std::ssize(known); ++axis) {
+    const Value size = element_of(list, axis);
+    const bool copies = zero_copies && axis < x.rank();
+    sizes.push_back(copies ? where(equal(size, scalar(size, 0)), size_scalar(size, x.dim(axis)), size) : size);
+  }
+  const Value all = concat(sizes, 0);
+  const Value rest = size_scalar(all, product(x.shape())) / abs(reduce(Reduce::Kind::product, all, {0}));
+  Values resolved;
+  for (const int64_t axis : open) resolved.push_back(where(equal(sizes[axis], scalar(all, -1)), rest, sizes[axis]));
+  Shape usual(open.size(), 1);
+  if (std::ranges::find(shape, -1) == shape.end()) usual[0] = floor_div(product(x.shape()), max(product(shape), 1));
+  const Shape measured = c.foresight().measure(concat(resolved, 0), std::vector(open.size(), any_count), usual);
+  for (size_t i = 0; i < open.size(); ++i) shape[open[i]] = measured[i];
+  return shape;
+}
+
+/// A size of 0 stands for that of the input's axis.
+Dim with_zero_copied(Value x, const Shape& shape, int axis) {
+  Graph& graph = x.graph();
+  const Dim& size = shape[axis];
+  if (size == 0) return x.dim(resolve_axis(axis, x.rank()));
+  if (size.is_constant() || axis >= x.rank() || known_at_most(graph, 1, size)) return size;
+  // Where the copy would be 0 too, or could not keep the element count, it makes no difference.
+  if (exact_quotient(x.dim(axis), size)) return size;
+  Shape others = shape;
+  others.erase(others.begin() + axis);
+  const bool filled = std::ranges::all_of(others, [&](const Dim& other) { return known_at_most(graph, 1, other); });
+  if (filled && exact_quotient(product(x.shape()), size)) return size;
+  if (allows_empty(size)) return size + x.dim(axis) * (1 - min(size, 1));
+  graph.require(Check::Relation::at_most, 1, size, "a computed size must be positive");
+  return size;
+}
+
 Value reshape_to(Call& c) {
   const Value x = c[0];
-  Shape shape = c.sizes(c[1], "the shape");
   const bool zero_copies = !c.flag("allowzero");
+  const Shape target = reshape_target(c, zero_copies);
+  const Outline known = c.foresight().partly(c.integer_list(c[1], "the shape"));
+  Shape shape = target;
   for (int axis = 0; zero_copies && axis < std::ssize(shape); ++axis) {
-    Dim& size = shape[axis];
-    if (size == 0) size = x.dim(resolve_axis(axis, x.rank()));
-    if (size.is_constant() || (axis < x.rank() && size == x.dim(axis))) continue;
-    if (!known_at_most(c.graph(), 1, size))
-      c.graph().require(Check::Relation::at_most, 1, size, "a computed size must be positive");
+    if (known[axis] == target[axis]) shape[axis] = with_zero_copied(x, target, axis);
   }
   if (const auto open = std::ranges::find(shape, -1); open != shape.end()) {
     const std::string need = strf("{} must fill the shape {}", x.type().text(), describe(shape));
@@ -36,11 +97,12 @@ Value squeeze(Call& c) {
   const Value x = c[0];
   Ints axes = resolve_axes(c.fixed_list("axes", 13, 1).value_or(Ints{}), x.rank());
   if (!axes.empty()) return remove_axes(x, axes);
+  Shape ones;
+  for (const Dim& size : x.shape())
+    ones.push_back(whether_at_most(c.graph(), size, 1) * whether_at_most(c.graph(), 1, size));
+  const Ints squeezed = c.foresight().ask(ones, strf("which axes of {} have size 1", x.type().text()));
   for (int axis = 0; axis < x.rank(); ++axis) {
-    if (x.dim(axis) == 1) axes.push_back(axis);
-    if (x.dim(axis).is_constant()) continue;
-    c.graph().require(Check::Relation::at_most, 2, x.dim(axis),
-                      "an open axis cannot be squeezed away unless --shape fixes it, so it needs a size of at least 2");
+    if (squeezed[axis] != 0) axes.push_back(axis);
   }
   return remove_axes(x, axes);
 }
@@ -58,19 +120,9 @@ Value permute(Call& c) {
   return transpose(c[0], resolve_axes(c.integers("perm", reversed), c[0].rank()));
 }
 
-Value expand(Call& c) {
-  Shape shape = c.sizes(c[1], "the shape");
-  const Value x = with_rank(c[0], std::max(c[0].rank(), static_cast<int>(shape.size())));
-  shape = Shape(x.rank() - shape.size(), 1) + shape;
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    if (shape[axis] == 1) shape[axis] = x.dim(axis);
-  }
-  return broadcast_to(x, shape);
-}
-
 Value tile(Call& c) {
   Value x = c[0];
-  const Shape repeats = c.sizes(c[1], "the repeats");
+  const Shape repeats = c.sizes(c[1], "the repeats", any_count);
   if (std::ssize(repeats) != x.rank()) fail("{} needs {} repeats, not {}", x.type().text(), x.rank(), repeats.size());
   Shape narrow;
   Shape wide;
@@ -101,24 +153,72 @@ Dim slice_bound(const Graph& graph, const Dim& bound, const Dim& size, const Dim
   return known_min(graph, known_max(graph, position, least), greatest);
 }
 
+/// The starts or the ends of a Slice.
+struct SliceBounds {
+  Value list;
+  Outline known;
+
+  SliceBounds(Call& c, std::string_view name, size_t input) {
+    list = c.opset() < 10 ? sizes_tensor(c.graph(), to_shape(c.integers(name)))
+                          : c.integer_list(c[input], strf("the list of {}", name));
+    known = c.foresight().partly(list);
+  }
+
+  /// As `slice_bound`, but in the graph, so that no extreme has to be measured.
+  Value clamped(size_t i, const Dim& size, const Dim& least, const Dim& greatest) const {
+    if (known[i]) return sizes_tensor(list.graph(), {slice_bound(list.graph(), *known[i], size, least, greatest)});
+    const Value position = wrap_negative(element_of(list, static_cast<int64_t>(i)), size);
+    return min(max(position, size_scalar(position, least)), size_scalar(position, greatest));
+  }
+};
+
+/// An axis along which data decides a slice. Only its length is read back.
+struct OpenSlice {
+  int64_t axis = 0, step = 1;
+  Value start;
+};
+
 Value slice_by_bounds(Call& c) {
   Value x = c[0];
-  const Graph& graph = c.graph();
-  const Shape starts = c.list("starts", 10, 1).value_or(Shape{});
-  const Shape ends = c.list("ends", 10, 2).value_or(Shape{});
-  const Ints axes = axes_for(c.fixed_list("axes", 10, 3), starts.size(), x.rank());
+  Graph& graph = c.graph();
+  const SliceBounds starts(c, "starts", 1);
+  const SliceBounds ends(c, "ends", 2);
+  const Ints axes = axes_for(c.fixed_list("axes", 10, 3), starts.known.size(), x.rank());
   const Ints steps = c.fixed_list("steps", 10, 4).value_or(Ints(axes.size(), 1));
-  if (ends.size() != axes.size() || steps.size() != axes.size())
+  if (ends.known.size() != axes.size() || steps.size() != axes.size())
     fail("the starts, ends and steps must be equally many");
+  std::vector<OpenSlice> open;
+  Values lengths;
+  std::vector<Interval> bounds;
+  Shape usual;
   for (size_t i = 0; i < axes.size(); ++i) {
     if (steps[i] == 0) fail("a step cannot be 0");
     const int64_t step = std::clamp<int64_t>(steps[i], -INT32_MAX, INT32_MAX);
     const Dim size = x.dim(axes[i]);
     const Dim last = step > 0 ? size : size - 1;
-    const Dim start = slice_bound(graph, starts[i], size, 0, last);
-    const Dim end = slice_bound(graph, ends[i], size, step > 0 ? 0 : -1, last);
-    const Dim span = known_max(graph, step > 0 ? end - start : start - end, 0);
-    x = slice(x, axes[i], start, ceil_div(span, std::abs(step)), step);
+    const Dim least_end = step > 0 ? 0 : -1;
+    if (starts.known[i] && ends.known[i]) {
+      const Dim start = slice_bound(graph, *starts.known[i], size, 0, last);
+      const Dim end = slice_bound(graph, *ends.known[i], size, least_end, last);
+      const Dim span = known_max(graph, step > 0 ? end - start : start - end, 0);
+      x = slice(x, axes[i], start, ceil_div(span, std::abs(step)), step);
+      continue;
+    }
+    const Value start = starts.clamped(i, size, 0, last);
+    const Value end = ends.clamped(i, size, least_end, last);
+    const Value span = max(step > 0 ? end - start : start - end, scalar(start, 0));
+    open.push_back({axes[i], step, start});
+    lengths.push_back((span + size_scalar(span, std::abs(step) - 1)) / size_scalar(span, std::abs(step)));
+    usual.push_back(ceil_div(size, std::abs(step)));
+    bounds.push_back({0, std::min<int64_t>(usual.back().bounds().greatest, INT32_MAX)});
+  }
+  const Shape measured = open.empty() ? Shape{} : c.foresight().measure(concat(lengths, 0), bounds, usual);
+  for (size_t i = 0; i < open.size(); ++i) {
+    const auto& [axis, step, start] = open[i];
+    graph.require(Check::Relation::at_most, measured[i], usual[i], "a slice cannot be longer than its axis");
+    const std::optional<Dim> first = c.foresight().partly(start)[0];
+    x = first ? slice(x, axis, *first, measured[i], step)
+              : gather(x, graph.add(Iota{measured[i], 0, step}) + start, axis);
   }
   return x;
 }
@@ -127,7 +227,9 @@ Values split(Call& c) {
   const Value x = c[0];
   const int64_t axis = c.axis(x.rank(), 0);
   const int64_t count = c.output_count();
-  Shape lengths = c.list("split", 13, 1).value_or(Shape{});
+  Shape lengths = c.opset() >= 13 && c.has(1)
+                      ? c.foresight().measure_parts(c.integer_list(c[1], "the list of lengths"), x.dim(axis))
+                      : c.list("split", 13, 1).value_or(Shape{});
   if (lengths.empty()) {
     if (c.positive("num_outputs", count) != count) fail("\"num_outputs\" must be its number of outputs, {}", count);
     lengths.assign(count, ceil_div(x.dim(axis), count));
@@ -162,7 +264,7 @@ Value pad_axes(Call& c) {
 
 Value center_crop_pad(Call& c) {
   Value x = c[0];
-  const Shape sizes = c.sizes(c[1], "the shape");
+  const Shape sizes = c.sizes(c[1], "the shape", any_count);
   const Ints axes = axes_for(c.has("axes") ? std::optional(c.integers("axes")) : std::nullopt, sizes.size(), x.rank());
   for (size_t i = 0; i < axes.size(); ++i) {
     const Dim growth = sizes[i] - x.dim(axes[i]);
@@ -199,7 +301,7 @@ constexpr auto table = std::to_array<Operator>({
     {"CenterCropPad", center_crop_pad},
     {"Concat", [](Call& c) { return concat(c.inputs(), c.axis(c[0].rank())); }},
     {"DepthToSpace", depth_to_space},
-    {"Expand", expand},
+    {"Expand", [](Call& c) { return expanded(c[0], c.sizes(c[1], "the shape", any_count)); }},
     {"Flatten", flatten},
     {"Pad", pad_axes},
     {"Reshape", reshape_to},

@@ -14,20 +14,29 @@ class Operator {
  public:
   constexpr Operator(std::string_view name, Value (*one)(Call&)) : name_(name), one_(one) {}
   constexpr Operator(std::string_view name, Values (*many)(Call&)) : name_(name), many_(many) {}
+  constexpr Operator(std::string_view name, Items (*any)(Call&)) : name_(name), any_(any) {}
 
   std::string_view name() const { return name_; }
-  Values operator()(Call& call) const { return one_ != nullptr ? Values{one_(call)} : many_(call); }
+  Items operator()(Call& call) const {
+    if (any_ != nullptr) return any_(call);
+    const Values values = one_ != nullptr ? Values{one_(call)} : many_(call);
+    return {values.begin(), values.end()};
+  }
 
  private:
   std::string_view name_;
   Value (*one_)(Call&) = nullptr;
   Values (*many_)(Call&) = nullptr;
+  Items (*any_)(Call&) = nullptr;
 };
 
 using Family = std::span<const Operator>;
 
 Family elementwise_operators();
 Family source_operators();
+Family control_operators();
+Family container_operators();
+Family recurrent_operators();
 Family movement_operators();
 Family indexing_operators();
 Family scatter_operators();
@@ -41,6 +50,9 @@ Family sampling_operators();
 Family attention_operators();
 Family quantize_operators();
 Family signal_operators();
+
+/// Stretches the inputs of an operator that broadcasts them against each other.
+void stretch_inputs(std::string_view op, Items& inputs);
 
 /// Null if there is none.
 const Operator* find_operator(std::string_view name);

@@ -134,6 +134,7 @@ Attribute read_attribute(std::string_view bytes, int depth) {
         break;
       case 7: field.append_to(attribute.reals), holds(Kind::reals); break;
       case 8: field.append_to(attribute.integers), holds(Kind::integers); break;
+      case 9: attribute.texts.push_back(field.bytes()), holds(Kind::texts); break;
       case 20: attribute.kind = static_cast<Kind>(std::clamp<int64_t>(field.integer(), 0, UINT8_MAX)); break;
       case 21: attribute.refers_to = field.bytes(); break;
       default: break;
@@ -174,7 +175,7 @@ GraphProto read_graph(std::string_view bytes, int depth) {
         break;
       }
       case 11: graph.inputs.push_back(read_value_info(field.bytes())); break;
-      case 12: graph.outputs.push_back(text_field(field.bytes(), 1)); break;
+      case 12: graph.outputs.push_back(graph.declared_outputs.emplace_back(read_value_info(field.bytes())).name); break;
       case 15: fail("sparse initializers are not supported; export the model with dense weights");
       default: break;
     }

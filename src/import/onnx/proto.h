@@ -18,13 +18,14 @@ using Names = std::vector<std::string_view>;
 struct GraphProto;
 
 struct Attribute {
-  enum class Kind : uint8_t { undefined, real, integer, text, tensor, graph, reals, integers };
+  enum class Kind : uint8_t { undefined, real, integer, text, tensor, graph, reals, integers, texts };
   std::string_view name;
   std::string_view refers_to;  ///< In a function: the caller's attribute that gives the value.
   Kind kind = Kind::undefined;
   std::string_view bytes;  ///< A text, or an encoded TensorProto.
   std::vector<double> reals;
   Ints integers;
+  Names texts;
   std::shared_ptr<const GraphProto> graph;
 };
 
@@ -52,6 +53,7 @@ struct GraphProto {
   std::vector<Initializer> initializers;
   std::vector<ValueInfo> inputs;
   Names outputs;
+  std::vector<ValueInfo> declared_outputs;  ///< Not of a function.
 };
 
 struct Function {

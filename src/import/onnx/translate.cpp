@@ -2,6 +2,7 @@
 #include "import/onnx/translate.h"
 
 #include <algorithm>
+#include <exception>
 #include <set>
 #include <unordered_map>
 #include <unordered_set>
@@ -18,12 +19,14 @@ constexpr int64_t most_inlined_nodes = 500'000;
 
 using Nodes = std::vector<const NodeProto*>;
 
+/// Only with a witness: a name is read whose node was not imported.
+struct Unreached : std::exception {};
+
 /// What all the scopes of one model share.
 struct Translation {
   const Model& model;
-  Graph& graph;
   Weights weights;
-  Foresight foresight{graph};
+  Witness* witness = nullptr;
   int64_t node_count = 0;
 
   const Function* function_for(const NodeProto& node) const {
@@ -57,86 +60,133 @@ void expect_known_operators(const Translation& translation, Nodes nodes) {
     lines +=
         strf("\n  {}, in node \"{}\"{}", op, names[0], names.size() == 1 ? "" : strf(" and {} more", names.size() - 1));
   }
-  fail(
+  refuse(strf(
       "{} not supported:{}\n  hint: export the model with the operators in docs/operators.md, or stop before these "
       "nodes with --output",
-      unknown.size() == 1 ? "an operator is" : strf("{} operators are", unknown.size()), lines);
+      unknown.size() == 1 ? "an operator is" : strf("{} operators are", unknown.size()), lines));
 }
 
 /// The names of one graph, or of one call of a function.
 class Scope final : public Surroundings {
  public:
-  explicit Scope(Translation& translation) : translation_(translation), opset_(translation.model.opset) {}
+  Scope(Translation& translation, Foresight& foresight)
+      : translation_(translation), foresight_(foresight), opset_(translation.model.opset) {}
 
-  Graph& graph() override { return translation_.graph; }
-  Foresight& foresight() override { return translation_.foresight; }
+  Graph& graph() override { return foresight_.graph(); }
+  Foresight& foresight() override { return foresight_; }
   int64_t opset() const override { return opset_; }
   Tensor load(std::string_view encoded) override { return translation_.weights.load(encoded); }
 
-  Values inline_graph(const GraphProto& body) override {
-    Scope inner = nested();
+  Items run_graph(const GraphProto& body, Foresight& inside, const Items& arguments,
+                  const std::vector<bool>& wanted) override {
+    if (body.inputs.size() != arguments.size()) {
+      refuse(strf("its body takes {} inputs, but is given {}; export the model again", body.inputs.size(),
+                  arguments.size()));
+    }
+    Scope inner = nested(inside);
     inner.outer_ = this;
     inner.arguments_ = arguments_;
-    return inner.run(body, body.outputs);
+    for (size_t i = 0; i < arguments.size(); ++i) inner.define(body.inputs[i].name, arguments[i]);
+    Names outputs = body.outputs;
+    for (size_t i = 0; i < std::min(outputs.size(), wanted.size()); ++i) {
+      if (!wanted[i]) outputs[i] = "";
+    }
+    return inner.run(body, outputs);
   }
 
-  void define(std::string_view name, Value value) {
-    if (!values_.emplace(name, value).second) fail("the tensor \"{}\" is defined twice; export the model again", name);
+  void define(std::string_view name, const Item& item) {
+    if (!items_.emplace(name, item).second) fail("the tensor \"{}\" is defined twice; export the model again", name);
     // Names inside a function or a branch need not be unique in the model, so only the top level's are kept.
-    if (depth_ > 0) return;
-    std::vector<std::string>& names = value.node().names;
+    if (depth_ > 0 || item.kind != Item::Kind::tensor) return;
+    std::vector<std::string>& names = item.parts[0].node().names;
     if (names.empty() || names.back() != name) names.emplace_back(name);
   }
 
-  Values run(const GraphProto& body, const Names& outputs) {
+  void give_up_on(std::string_view name) { unreached_.insert(name); }
+
+  void add_nodes(const GraphProto& body, const Names& outputs) {
     for (const Initializer& initializer : body.initializers) initializers_[initializer.name] = initializer.tensor;
     const Nodes nodes = needed_in_order(body, outputs);
-    expect_known_operators(translation_, nodes);
+    if (translation_.witness == nullptr) expect_known_operators(translation_, nodes);
     wanted_.insert(outputs.begin(), outputs.end());
     for (const NodeProto* node : nodes) {
       wanted_.insert(node->inputs.begin(), node->inputs.end());
       wanted_.insert(node->captures.begin(), node->captures.end());
     }
     wanted_.erase("");
-
-    for (const NodeProto* node : nodes) {
-      try {
-        add(*node);
-      } catch (const Failure& failure) {
-        throw failure.within(strf("node \"{}\" ({}, opset {})", name_of(*node), node->op, opset_));
-      }
-    }
-    Values results;
-    for (const std::string_view name : outputs) {
-      results.push_back(find(name));
-      if (!results.back()) fail("the output \"{}\" has no value; export the model again", name);
-    }
-    return results;
+    for (const NodeProto* node : nodes) translation_.witness != nullptr ? add_witnessed(*node) : add_or_blame(*node);
   }
 
- private:
-  Scope nested() {
-    if (depth_ >= deepest_nesting)
-      fail("calls are nested more than {} deep; a function must not call itself", deepest_nesting);
-    Scope inner(translation_);
-    inner.opset_ = opset_;
-    inner.depth_ = depth_ + 1;
-    inner.prefix_ = graph().stamp.at(0)->name + "/";
-    return inner;
-  }
-
-  /// Null for a gap.
-  Value find(std::string_view name) {
+  /// Empty for a gap.
+  Item find(std::string_view name) {
     if (name.empty()) return {};
-    if (const auto found = values_.find(name); found != values_.end()) return found->second;
+    if (unreached_.contains(name)) throw Unreached();
+    if (const auto found = items_.find(name); found != items_.end()) return found->second;
     if (const auto found = initializers_.find(name); found != initializers_.end()) {
       const Value value = constant(graph(), load(found->second));
       value.node().origin.clear();
       define(name, value);
       return value;
     }
-    if (outer_ != nullptr) return outer_->find(name);
-    fail("nothing in the model makes the tensor \"{}\"; export the model again", name);
+    if (outer_ != nullptr) return outer_->find(name).captured_by(foresight_);
+    refuse(strf("nothing in the model makes the tensor \"{}\"; export the model again", name));
+  }
+
+  Item find_output(std::string_view name) {
+    Item item = find(name);
+    if (!item && !name.empty()) fail("the output \"{}\" has no value; export the model again", name);
+    return item;
+  }
+
+ private:
+  Scope nested(Foresight& inside) {
+    if (depth_ >= deepest_nesting) {
+      refuse(strf("calls are nested more than {} deep; a function must not call itself", deepest_nesting));
+    }
+    Scope inner(translation_, inside);
+    inner.opset_ = opset_;
+    inner.depth_ = depth_ + 1;
+    inner.prefix_ = current_.at(0)->name + "/";
+    return inner;
+  }
+
+  Items run(const GraphProto& body, const Names& outputs) {
+    const Origin caller = graph().stamp;
+    add_nodes(body, outputs);
+    graph().stamp = caller;
+    Items results;
+    for (const std::string_view name : outputs) results.push_back(find_output(name));
+    return results;
+  }
+
+  void add_or_blame(const NodeProto& node) {
+    const auto place = [&] { return strf("node \"{}\" ({}, opset {})", name_of(node), node.op, opset_); };
+    try {
+      add(node);
+    } catch (const Refusal& refusal) {
+      throw Refusal(refusal.within(place()));
+    } catch (const Failure& failure) {
+      throw failure.within(place());
+    }
+  }
+
+  void add_witnessed(const NodeProto& node) {
+    Witness& witness = *translation_.witness;
+    const std::string name = prefix_ + std::string(name_of(node));
+    try {
+      return add(node);
+    } catch (const Unreached&) {
+      witness.skipped(node, name);
+    } catch (const Unanswered& question) {
+      witness.asked(node, name, question.why);
+    } catch (const Refusal& refusal) {
+      witness.refused(node, name, refusal);
+    } catch (const Failure& failure) {
+      // In a body, the node around it tries another way.
+      if (failure.fault() != Fault::input || foresight_.in_body()) throw;
+      witness.refused(node, name, failure);
+    }
+    unreached_.insert(node.outputs.begin(), node.outputs.end());
   }
 
   Attributes attributes_of(const NodeProto& node) const {
@@ -155,39 +205,48 @@ class Scope final : public Surroundings {
   void add(const NodeProto& node) {
     const int64_t position = translation_.node_count++;
     if (position > most_inlined_nodes + std::ssize(translation_.model.graph.nodes)) {
-      fail("the model's functions expand to more than {} nodes; split the model", most_inlined_nodes);
+      refuse(
+          strf("the model's functions and bodies expand to more than {} nodes; split the model", most_inlined_nodes));
     }
-    graph().stamp = {
+    graph().stamp = current_ = {
         std::make_shared<SourceNode>(SourceNode{prefix_ + std::string(name_of(node)), std::string(node.op), position})};
-    Values inputs;
+    const Operator* importer = importer_for(node);
+    const Function* function = importer == nullptr ? translation_.function_for(node) : nullptr;
+    if (importer == nullptr && function == nullptr) {
+      refuse("the operator is not supported; export the model with those in docs/operators.md");
+    }
+    Items inputs;
     for (const std::string_view name : node.inputs) inputs.push_back(find(name));
     std::vector<bool> wanted;
     for (const std::string_view name : node.outputs) wanted.push_back(wanted_.contains(name));
 
-    Values results;
-    if (const Operator* importer = importer_for(node)) {
+    Items results;
+    if (importer != nullptr) {
       if (opset_ < 1) fail("the model names no opset, so the file may be cut short; export or download it again");
+      stretch_inputs(node.op, inputs);
       Call call(*this, std::move(inputs), attributes_of(node), wanted);
       results = (*importer)(call);
       call.expect_all_read();
+      if (translation_.witness != nullptr) translation_.witness->imported(node, current_[0]->name, call, results);
     } else {
-      results = call_function(*translation_.function_for(node), inputs, attributes_of(node));
+      results = call_function(*function, inputs, attributes_of(node));
     }
     for (size_t i = 0; i < wanted.size(); ++i) {
       if (!wanted[i]) continue;
       if (i >= results.size() || !results[i]) {
-        fail("output {} (\"{}\") is not supported; export the model without it", i, node.outputs[i]);
+        refuse(strf("output {} (\"{}\") is not supported; export the model without it", i, node.outputs[i]));
       }
-      define(node.outputs[i], foresight().settled(results[i]));
+      if (results[i].kind == Item::Kind::tensor) results[i].parts[0] = foresight_.settled(results[i].parts[0]);
+      define(node.outputs[i], results[i]);
     }
   }
 
-  Values call_function(const Function& function, Values inputs, Attributes arguments) {
+  Items call_function(const Function& function, Items inputs, Attributes arguments) {
     const std::vector<ValueInfo>& parameters = function.body.inputs;
     if (inputs.size() > parameters.size())
       fail("the function takes {} inputs, not {}", parameters.size(), inputs.size());
     inputs.resize(parameters.size());
-    Scope inner = nested();
+    Scope inner = nested(foresight_);
     if (function.opset != 0) inner.opset_ = function.opset;
     inner.arguments_ = std::move(arguments);
     for (const Attribute& attribute : function.defaults) inner.arguments_.emplace_back(attribute.name, &attribute);
@@ -196,17 +255,22 @@ class Scope final : public Surroundings {
   }
 
   Translation& translation_;
+  Foresight& foresight_;
   int64_t opset_;
   int depth_ = 0;
   Scope* outer_ = nullptr;
+  Origin current_;        ///< The node that is being added.
   std::string prefix_;    ///< Of its nodes' names.
   Attributes arguments_;  ///< Of the function's call, then the function's defaults.
-  std::unordered_map<std::string_view, Value> values_;
+  std::unordered_map<std::string_view, Item> items_;
   std::unordered_map<std::string_view, std::string_view> initializers_;
-  std::unordered_set<std::string_view> wanted_;
+  std::unordered_set<std::string_view> wanted_, unreached_;
 };
 
-void add_model_inputs(const GraphProto& body, const ImportOptions& options, Scope& scope) {
+/// With a witness, one that is refused is null.
+std::vector<std::pair<std::string_view, Value>> add_model_inputs(const GraphProto& body, const ImportOptions& options,
+                                                                 Graph& graph, Witness* witness) {
+  std::vector<std::pair<std::string_view, Value>> inputs;
   // Old files list every weight as an input too.
   std::unordered_set<std::string_view> weights;
   for (const Initializer& initializer : body.initializers) weights.insert(initializer.name);
@@ -219,12 +283,16 @@ void add_model_inputs(const GraphProto& body, const ImportOptions& options, Scop
       if (!input.is_tensor) fail("only tensors are supported, not sequences, maps or optionals; export it as tensors");
       declared.push_back({name, dtype_of(input.element_type), input.axes});
     } catch (const Failure& failure) {
-      throw failure.within(strf("input \"{}\"", name));
+      if (witness == nullptr) throw failure.within(strf("input \"{}\"", name));
+      witness->refused_tensor("Input", name, failure);
+      inputs.emplace_back(input.name, Value());
+      continue;
     }
     names.push_back(input.name);
   }
-  const Values values = add_inputs(scope.graph(), std::move(declared), options);
-  for (size_t i = 0; i < values.size(); ++i) scope.define(names[i], values[i]);
+  const Values values = add_inputs(graph, std::move(declared), options);
+  for (size_t i = 0; i < values.size(); ++i) inputs.emplace_back(names[i], values[i]);
+  return inputs;
 }
 
 void expect_tensor(const GraphProto& body, std::string_view wanted) {
@@ -251,15 +319,37 @@ Names chosen_outputs(const GraphProto& body, const ImportOptions& options) {
   return outputs;
 }
 
+void add_model_output(Scope& scope, std::string_view name, Witness* witness) {
+  try {
+    const Item item = scope.find_output(name);
+    if (item.kind != Item::Kind::tensor || item.present) {
+      fail("only tensors are supported, not sequences or optionals; export it as tensors");
+    }
+    scope.graph().outputs.push_back({std::string(name), item.parts[0]});
+  } catch (const Unreached&) {
+    return;  // The witness has been told why.
+  } catch (const Failure& failure) {
+    if (witness == nullptr) throw failure.within(strf("output \"{}\"", name));
+    witness->refused_tensor("Output", name, failure);
+  }
+}
+
+/// FP32 where the model does not say.
+DType declared_dtype(const GraphProto& body, std::string_view output) {
+  const auto found = std::ranges::find(body.declared_outputs, output, &ValueInfo::name);
+  return found == body.declared_outputs.end() || found->element_type == 0 ? DType::f32 : dtype_of(found->element_type);
+}
+
 }  // namespace
 
 const Operator* find_operator(std::string_view name) {
   static const auto by_name = [] {
     std::unordered_map<std::string_view, const Operator*> all;
     for (const Family family :
-         {elementwise_operators(), source_operators(), movement_operators(), indexing_operators(), scatter_operators(),
-          selection_operators(), running_operators(), reduction_operators(), product_operators(), window_operators(),
-          resize_operators(), sampling_operators(), attention_operators(), quantize_operators(), signal_operators()}) {
+         {elementwise_operators(), source_operators(), control_operators(), container_operators(),
+          recurrent_operators(), movement_operators(), indexing_operators(), scatter_operators(), selection_operators(),
+          running_operators(), reduction_operators(), product_operators(), window_operators(), resize_operators(),
+          sampling_operators(), attention_operators(), quantize_operators(), signal_operators()}) {
       for (const Operator& each : family) all[each.name()] = &each;
     }
     return all;
@@ -268,18 +358,29 @@ const Operator* find_operator(std::string_view name) {
   return found == by_name.end() ? nullptr : found->second;
 }
 
-void translate(const ModelSource& source, const ImportOptions& options, const Log& log, Graph& graph) {
+void translate(const ModelSource& source, const ImportOptions& options, const Log& log, Graph& graph,
+               Witness* witness) {
   const Model model = read_model(source.bytes.view());
   if (model.opset > newest_opset) {
     log.warning(strf("{}: opset {} is newer than Kiln, so its operators are read as those of opset {}", source.name,
                      model.opset, newest_opset));
   }
-  Translation translation{model, graph, Weights(source)};
-  Scope scope(translation);
-  add_model_inputs(model.graph, options, scope);
+  const auto inputs = add_model_inputs(model.graph, options, graph, witness);
+  Translation translation{model, Weights(source), witness};
+  Foresight foresight(graph, options.answers);
+  Scope scope(translation, foresight);
+  for (const auto& [name, value] : inputs) value ? scope.define(name, value) : scope.give_up_on(name);
   const Names names = chosen_outputs(model.graph, options);
-  const Values values = scope.run(model.graph, names);
-  for (size_t i = 0; i < names.size(); ++i) graph.outputs.push_back({std::string(names[i]), values[i]});
+  try {
+    scope.add_nodes(model.graph, names);
+  } catch (const Unanswered& question) {
+    graph.question = Question{question.why, {}};
+    for (const std::string_view name : names)
+      graph.question->outputs.emplace_back(name, declared_dtype(model.graph, name));
+    graph.outputs.push_back({"answer", question.value});
+    return;
+  }
+  for (const std::string_view name : names) add_model_output(scope, name, witness);
 }
 
 }  // namespace kiln::onnx
