@@ -50,13 +50,6 @@ struct Sampler {
   }
 };
 
-Value move_axis(Value x, int64_t from, int64_t to) {
-  Ints order = axes_between(0, x.rank());
-  order.erase(order.begin() + from);
-  order.insert(order.begin() + to, from);
-  return transpose(x, order);
-}
-
 Value grid_sample(Call& c) {
   const Value x = c[0];
   const Value grid = widened(c[1]);
