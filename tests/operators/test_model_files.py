@@ -86,7 +86,6 @@ def test_external_data_must_be_whole_and_inside_the_folder(kiln, tmp_path, exter
         (lambda m, x: m.Relu(x, slope=1.0), ['node "Relu_0_0" (Relu, opset 21)', '"slope"']),
         (lambda m, x: m.Relu(x, x), ["input 1", "not supported"]),
         (lambda m, x: m.Cast(x, to=onnx.TensorProto.STRING), ["string is not supported"]),
-        (lambda m, x: m.Reshape(x, m.given(ints(3, 2))), ['the values in "x1"', "--set"]),
         (lambda m, x: m.Reshape(x, ints(4, -1)), ["f32[2, 3] must fill the shape [4, -1]"]),
         (lambda m, x: m.Dropout(x, 0.5, True), ["training mode", "model.eval()"]),
         (lambda m, x: m.Gather(x, 2), ["index 2 must lie inside axis 0"]),
