@@ -34,7 +34,7 @@ class Error : public std::runtime_error {
 enum class DType : kiln_dtype { boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64 };
 enum class Severity : kiln_severity { error, warning, info, debug };
 enum class PixelFormat : kiln_pixel_format { rgb8, bgr8, rgba8, bgra8, grey8 };
-enum class Precision { fp32, tf32, fp16 };
+enum class Precision { fp32, tf32, fp16, bf16 };
 enum class IoType { model, f16 };
 enum class IoLayout { model, nhwc };
 enum class Kernels { all, generated };
@@ -436,7 +436,7 @@ class Plan {
 inline Plan build(const Network& network, const BuildOptions& options) {
   detail::Words words;
   words.add_device_and_image(options);
-  words.choose("precision", options.precision, {"fp32", "tf32", "fp16"});
+  words.choose("precision", options.precision, {"fp32", "tf32", "fp16", "bf16"});
   words.choose("io-type", options.io_type, {"model", "f16"});
   words.choose("io-layout", options.io_layout, {"model", "nhwc"});
   words.choose("kernels", options.kernels, {"all", "generated"});

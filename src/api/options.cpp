@@ -91,7 +91,7 @@ constexpr std::array option_table = std::to_array<Option>({
     {Kind::model, "set", "NAME=VALUE", "Turn an input into a constant; repeatable", read_set},
 
     {Kind::build, "dim", "NAME=1:8:32", "Least, tuned-for and greatest size of a dimension; repeatable", read_dim},
-    {Kind::build, "precision", "fp32|tf32|fp16", "How to compute; default fp32",
+    {Kind::build, "precision", "fp32|tf32|fp16|bf16", "How to compute; default fp32",
      [](auto& option, auto& text, auto& request) {
        request.settings.options.precision = static_cast<Precision>(choice_in(option, text));
      }},

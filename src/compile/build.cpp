@@ -71,7 +71,7 @@ PlanData build_plan(const Graph& imported, const BuildSettings& settings, const 
   }
 
   const std::shared_ptr<Graph> graph = simplify(imported, log);
-  if (!device->is_host() && options.precision == Precision::fp16) round_weights(*graph, options);
+  if (!device->is_host() && stored_as(options.precision) != DType::f32) round_weights(*graph, options);
 
   PlanData plan{graph, options};
   TimingCache cache(settings.timing_cache, log);

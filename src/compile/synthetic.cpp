@@ -102,7 +102,7 @@ ErrorModel error_model(const Group& group, const Bindings& sizes, double growth)
   const double unit = summing_error * growth;
   // Probabilities, partial sums, transformed tiles, or a result on its way to a separate epilogue.
   double narrow = is_narrow(group) ? narrow_error * growth : 0;
-  if (!group.operands.empty() && group.operands[0].dtype == DType::bf16) narrow *= 8;
+  if (std::ranges::count(group.operands, DType::bf16, &View::dtype) > 0) narrow *= 8;
 
   if (const double depth = depth_of(group, sizes); depth > 0) {
     return {unit * std::max(depth * scale_of(group, 1, sizes), 1.0) + 2 * narrow, narrow};

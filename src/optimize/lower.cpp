@@ -40,8 +40,8 @@ class Lowering {
         options_{precision},
         border_(border),
         users_(count_users(graph)),
-        wide_(precision == Precision::fp16 ? outside_half_range(graph, border.inputs)
-                                           : std::vector<bool>(graph.nodes().size(), true)),
+        wide_(stored_as(precision) != DType::f32 ? outside_half_range(graph, border.inputs)
+                                                 : std::vector<bool>(graph.nodes().size(), true)),
         values_(graph.nodes().size()) {}
 
   Schedule run() && {
@@ -310,7 +310,7 @@ class Lowering {
     return users_[value.id()] == 1 ? values_[value.id()].producer : std::nullopt;
   }
   DType storage_of(Value value) const {
-    return value.dtype() == DType::f32 && !wide_[value.id()] ? DType::f16 : value.dtype();
+    return value.dtype() == DType::f32 && !wide_[value.id()] ? stored_as(options_.precision) : value.dtype();
   }
 
   const Graph& graph_;

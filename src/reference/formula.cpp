@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 #include <unordered_map>
+#include <utility>
 
 #include "core/error.h"
 
@@ -74,8 +75,18 @@ Statistics softmax_statistics(const std::vector<double>& values) {
   return lane;
 }
 
+/// Its scale is the total less the 1 of one peak, so that small terms keep their digits.
+Statistics log_softmax_statistics(const std::vector<double>& values) {
+  Statistics lane{softmax_statistics(values).shift, 0};
+  bool skipped = false;
+  for (const double value : values) {
+    if (value - lane.shift != 0 || std::exchange(skipped, true)) lane.scale += std::exp(value - lane.shift);
+  }
+  return lane;
+}
+
 double probability(double x, Statistics lane) { return std::exp(x - lane.shift) / lane.scale; }
-double log_probability(double x, Statistics lane) { return x - lane.shift - std::log(lane.scale); }
+double log_probability(double x, Statistics lane) { return x - lane.shift - std::log1p(lane.scale); }
 
 struct Formulas {
   const Operands& in;
@@ -202,7 +213,8 @@ struct Formulas {
   }
 
   Formula operator()(const Softmax& op) const {
-    return by_lanes(in[0], {op.axis}, softmax_statistics, op.logarithm ? log_probability : probability);
+    if (op.logarithm) return by_lanes(in[0], {op.axis}, log_softmax_statistics, log_probability);
+    return by_lanes(in[0], {op.axis}, softmax_statistics, probability);
   }
 
   Formula operator()(const Norm& op) const {

@@ -95,7 +95,7 @@ std::vector<LayerProfile> profile_steps(const Layout& layout, const std::vector<
     Precision precision = group->precision;
     if (layer.flops > 0 && size_of(group->operands[1].dtype) == 2) {
       precision = Precision::fp16;
-    } else if (precision == Precision::fp16) {
+    } else if (stored_as(precision) != DType::f32) {
       precision = Precision::tf32;
     }
     const Peak peak = device.peak(precision);

@@ -85,7 +85,8 @@ class RandomNet : public Net {
 };
 
 PlanOptions options_for(uint32_t seed, int effort) {
-  return {.precision = seed % 3 == 0 ? Precision::fp16 : Precision::fp32,
+  const Precision other = seed % 6 == 1 ? Precision::bf16 : Precision::fp32;
+  return {.precision = seed % 3 == 0 ? Precision::fp16 : other,
           .half_io = seed % 7 == 0,
           .channels_last_io = seed % 5 < 2,
           .effort = effort,

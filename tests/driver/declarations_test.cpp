@@ -149,6 +149,7 @@ namespace cublaslt {
 KILN_CUBLASLT_FUNCTIONS(KILN_CHECK)
 static_assert(same(Element::f32, CUDA_R_32F));
 static_assert(same(Element::f16, CUDA_R_16F));
+static_assert(same(Element::bf16, CUDA_R_16BF));
 static_assert(same(Compute::f32, CUBLAS_COMPUTE_32F));
 static_assert(same(Compute::tf32, CUBLAS_COMPUTE_32F_FAST_TF32));
 static_assert(same(LayoutAttribute::batch_count, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT));
@@ -244,6 +245,7 @@ static_assert(same(ValueType::descriptor, CUDNN_TYPE_BACKEND_DESCRIPTOR));
 static_assert(same(ValueType::behaviour, CUDNN_TYPE_BEHAVIOR_NOTE));
 static_assert(same(Element::f32, CUDNN_DATA_FLOAT));
 static_assert(same(Element::f16, CUDNN_DATA_HALF));
+static_assert(same(Element::bf16, CUDNN_DATA_BFLOAT16));
 static_assert(same(ConvolutionMode::cross_correlation, CUDNN_CROSS_CORRELATION));
 static_assert(same(PointwiseMode::add, CUDNN_POINTWISE_ADD));
 static_assert(same(HeuristicMode::fallback, CUDNN_HEUR_MODE_FALLBACK));

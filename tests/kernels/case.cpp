@@ -90,8 +90,7 @@ Array Array::holding(Values::Kind kind, double least, double greatest) const {
 View Array::view(int buffer, Precision precision) const {
   Ints axes = order.empty() ? ascending(shape.size()) : order;
   if (last) std::rotate(axes.begin() + 1, axes.begin() + 2, axes.end());
-  View view{buffer,     dtype.value_or(precision == Precision::fp16 ? DType::f16 : DType::f32), shape, shape, 0,
-            is_constant};
+  View view{buffer, dtype.value_or(stored_as(precision)), shape, shape, 0, is_constant};
   Dim stride = 1;
   for (size_t i = axes.size(); i-- > 0;) {
     const auto found = std::ranges::find(irregular, axes[i], &Axis::axis);
@@ -171,9 +170,9 @@ bool Case::is_product() const {
 }
 
 std::vector<Precision> Case::precisions() const {
-  if (is_product()) return {Precision::fp32, Precision::tf32, Precision::fp16};
+  if (is_product()) return {Precision::fp32, Precision::tf32, Precision::fp16, Precision::bf16};
   if (std::ranges::all_of(inputs, [](const Array& input) { return input.dtype.has_value(); })) return {Precision::fp32};
-  return {Precision::fp32, Precision::fp16};
+  return {Precision::fp32, Precision::fp16, Precision::bf16};
 }
 
 Group Case::group(Precision precision) const {

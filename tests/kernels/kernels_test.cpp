@@ -31,7 +31,7 @@ std::vector<Row> all_rows() {
 
 std::string row_name(const ::testing::TestParamInfo<Row>& info) { return info.param.name(); }
 
-/// The largest cases are there to fill a GPU. A CPU has no TF32, and FP16 only where a model names it.
+/// The largest cases are there to fill a GPU. A CPU has no TF32, and 16 bits only where a model names it.
 std::vector<Row> cpu_rows() {
   std::vector<Row> rows = all_rows();
   const bool everything = setting("KILN_TEST_ALL") == "1";
@@ -40,7 +40,7 @@ std::vector<Row> cpu_rows() {
     if (row.precision == Precision::tf32) return true;
     if (everything) return false;
     if (row.source->group(row.precision).flops(row.source->sizes[0]) > 3e8) return true;
-    return row.precision == Precision::fp16 && halves++ % 4 != 0;
+    return row.precision != Precision::fp32 && halves++ % 7 != 0;
   });
   return rows;
 }

@@ -21,6 +21,7 @@ constexpr double sum_error = 2e-6;
 /// Two factors, each cut to 10 bits after the point.
 constexpr double tf32_error = 0x1p-9;
 constexpr double f16_rounding = 0x1p-11;
+constexpr double bf16_rounding = 0x1p-8;
 
 /// The length of each output's sum of products, or 0.
 double sum_length(const Group& group, const Bindings& sizes) {
@@ -117,6 +118,7 @@ Problem::Problem(const Case& source, const Group& group, Bindings sizes)
   const bool attends = std::holds_alternative<Attention>(group.op);
   const bool may_round = source.is_product() && group.precision != Precision::fp32;
   const bool exact = may_round && (attends || sum_length(group, sizes_) > 64);
+  const DType narrowest = group.precision == Precision::bf16 ? DType::bf16 : DType::f16;
   std::vector<Strided> operands;
   inputs_.reserve(group.input_count());
   for (size_t i = 0; i < group.input_count(); ++i) {
@@ -129,7 +131,9 @@ Problem::Problem(const Case& source, const Group& group, Bindings sizes)
     }
     const Strided whole = inputs_.emplace_back(view, sizes_).strided();
     const Strided part = distinct(whole);
-    copy_elements(make_values(values, view.dtype, part.shape, i + 1, exact && is_operand).strided(), part);
+    copy_elements(
+        make_values(values, view.dtype, part.shape, i + 1, exact && is_operand ? narrowest : DType::f64).strided(),
+        part);
     if (is_operand) operands.push_back(whole);
     rounds_operands_ |= is_operand && may_round && !exact && view.dtype == DType::f32;
   }
@@ -181,7 +185,10 @@ std::vector<double> Problem::magnitudes(size_t first) {
 std::vector<double> Problem::operator_errors(const Leeway& leeway) {
   // Shares of the sum of absolute terms, of the result, and of 1.
   double of_terms = 0;
-  double of_result = leeway.rounds_midway ? f16_rounding : 0;
+  const bool in_bf16 =
+      group_.precision == Precision::bf16 || std::ranges::count(group_.operands, DType::bf16, &View::dtype) > 0;
+  const double rounded_factors = in_bf16 ? 2 * bf16_rounding : tf32_error;
+  double of_result = !leeway.rounds_midway ? 0 : in_bf16 ? bf16_rounding : f16_rounding;
   double fixed = of_result;  // A bias is at most 1.
   const Op& op = group_.op;
   if (const auto* reduce = std::get_if<Reduce>(&op)) {
@@ -197,9 +204,10 @@ std::vector<double> Problem::operator_errors(const Leeway& leeway) {
   } else if (std::holds_alternative<Norm>(op)) {
     of_result = fixed = 5e-5;
   } else if (std::holds_alternative<Attention>(op)) {
-    of_terms = group_.precision == Precision::fp32 ? 2e-5 : tf32_error;  // The weights are an operand too.
+    of_terms =
+        group_.precision == Precision::fp32 && !in_bf16 ? 2e-5 : rounded_factors;  // The weights are an operand too.
   } else if (group_.flops(sizes_) > 0) {
-    of_terms = rounds_operands_ ? tf32_error : sum_error;
+    of_terms = rounds_operands_ ? rounded_factors : sum_error;
   }
   if (of_terms > 0 && magnitudes_.empty()) magnitudes_ = magnitudes(std::holds_alternative<Attention>(op) ? 2 : 0);
 
@@ -246,11 +254,11 @@ Problem::Tolerance Problem::tolerance() const {
   switch (group_.output.dtype) {
     case DType::f64: return computes ? Tolerance{1e-12, 1e-14} : Tolerance{};
     case DType::f32: return computes ? Tolerance{1e-5, 1e-5} : Tolerance{0x1p-24, 0};
-    case DType::bf16: return {0x1p-8, computes ? 1e-5 : 0};
     default: break;
   }
-  if (approximates) return {1e-3, 1e-3};
-  return computes ? Tolerance{f16_rounding + 1e-5, 1e-5} : Tolerance{f16_rounding, 0x1p-25};
+  const double rounding = group_.output.dtype == DType::bf16 ? bf16_rounding : f16_rounding;
+  if (approximates) return {rounding + 5e-4, 1e-3};
+  return computes ? Tolerance{rounding + 1e-5, 1e-5} : Tolerance{rounding, 0x1p-25};
 }
 
 std::string Problem::judge(Storage output, const Leeway& leeway) {

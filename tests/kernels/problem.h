@@ -28,7 +28,7 @@ struct Storage {
 /// What a kernel may add to the error of a direct sum.
 struct Leeway {
   double error_growth = 1;
-  /// It may round the operator's result and the bias to FP16, as vendor libraries do on the way to an FP16 output.
+  /// It may round the operator's result and the bias to 16 bits, as vendor libraries do on the way to such an output.
   bool rounds_midway = false;
   auto operator<=>(const Leeway&) const = default;
 };

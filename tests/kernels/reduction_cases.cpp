@@ -69,6 +69,9 @@ void add_softmaxes(Cases& table) {
   softmax("middle", Array{3, 16, 50}.between(-8, 8), 1).then(Fn::mul, Array{1, 16, 1}.constant());
   softmax("slice", Array{12, 80}.inside(1, 5, 0).between(-8, 8), 1);
   softmax("logarithm", Array{5, 333}.between(-60, 60), 1, true);
+  softmax("logarithm_with_ties", Array{7, 40}.between(-3, 3).holding(whole), 1, true);
+  softmax("logarithm_masked", Array{6, 200}.holding(masked), 1, true);
+  softmax("logarithm_spoilt", Array{60, 50}.holding(spoilt), 0, true);
   softmax("f64", Array{5, 33}.of(DType::f64).between(-8, 8), 1);
   const Dim length = Dim::symbol("length");
   softmax("open", Array{Dim::symbol("batch"), length, length * length}.between(-8, 8), 2).at(open_sizes());

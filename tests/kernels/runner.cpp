@@ -44,7 +44,7 @@ class CaseWeights final : public Weights {
     for (size_t i = 0; i < group.input_count(); ++i) {
       View view = group.input(i);
       if (!view.constant) continue;
-      if (widen && view.dtype == DType::f16) view.dtype = DType::f32;
+      if (widen) view.dtype = computed_as(view.dtype);
       Storage& storage = host_.try_emplace(view.buffer, view, problem.sizes()).first->second;
       --storage.origin;  // Constants in a model's file lie at any address.
       copy_elements(problem.inputs()[i].strided(), storage.strided());
@@ -197,7 +197,7 @@ bool check_candidates(Device& device, const Case& source, Precision precision) {
         strf("{} {} {} \"{}\"", source.name, name_of(precision), device.target().architecture(), candidate.name);
     if (setting("KILN_TEST_VERBOSE") == "1") std::fprintf(stderr, "%s\n", title.c_str());
     const bool vendor = family_of(candidate.name) == "cudnn" || family_of(candidate.name) == "cublaslt";
-    const Leeway leeway{candidate.error_growth, vendor && group.output.dtype == DType::f16};
+    const Leeway leeway{candidate.error_growth, vendor && size_of(group.output.dtype) == 2};
     try {
       const std::unique_ptr<Kernel> kernel = device.load({&group, candidate.name}, weights);
       if (!kernel) declined.push_back(candidate.name);

@@ -34,7 +34,7 @@ void place_edges(std::span<T> elements, const std::array<T, count>& list, Values
 
 }  // namespace
 
-Tensor make_values(const Values& values, DType dtype, const Ints& shape, uint64_t seed, bool exact_in_f16) {
+Tensor make_values(const Values& values, DType dtype, const Ints& shape, uint64_t seed, DType exact_in) {
   std::mt19937_64 random(seed);
   const auto draw = [&] { return values.least + (values.greatest - values.least) * 0x1p-53 * double(random() >> 11); };
   if (!is_floating(dtype)) {
@@ -59,7 +59,7 @@ Tensor make_values(const Values& values, DType dtype, const Ints& shape, uint64_
     }
   }
   place_edges(elements, real_edges, values.kind);
-  return (exact_in_f16 ? tensor.converted(DType::f16) : tensor).converted(dtype);
+  return tensor.converted(exact_in).converted(dtype);
 }
 
 }  // namespace kiln::testing

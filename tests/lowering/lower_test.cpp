@@ -178,6 +178,7 @@ TEST_F(Lowering, WeightsOutsideTheRangeOfHalfAreMultipliedWide) {
 TEST_F(Lowering, ATinyTokenAmongOrdinaryOnesWidensNothing) {
   output(matmul(concat({weights({1, 4}, 1e-6), relu(input({2, 4}))}, 0) + weights({3, 4}, 1e-6), weights({4, 4})));
   EXPECT_EQ(expect(4, 1, fp16).groups.back().operands[0].dtype, DType::f16);
+  EXPECT_EQ(expect(4, 1, {.precision = Precision::bf16}).groups.back().operands[0].dtype, DType::bf16);
 }
 
 }  // namespace

@@ -99,7 +99,8 @@ std::shared_ptr<const runtime::Engine> engine_for(const Net& net, const std::sha
   }
   context.enqueue();
   const std::vector<Tensor> outputs = reference::run(*net.graph, inputs);
-  const double tolerance = options.precision != Precision::fp32 || options.half_io ? 1e-2 : 1e-4;
+  double tolerance = options.precision != Precision::fp32 || options.half_io ? 1e-2 : 1e-4;
+  if (options.precision == Precision::bf16) tolerance *= 8;  // It has three bits fewer than FP16.
   for (size_t i = 0; i < outputs.size(); ++i) {
     ::testing::AssertionResult result =
         is_close(context.output(i), transposed(outputs[i], port_order, DType::f64), tolerance);

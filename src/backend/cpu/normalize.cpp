@@ -7,13 +7,15 @@
 namespace kiln::cpu {
 namespace {
 
-/// Reduces `term` of the inputs into scratch memory, and returns `finish` of that, broadcast to their shape.
+/// Reduces `term` of the inputs into scratch memory, and returns `finish` of that and of `earlier` statistics,
+/// broadcast to their shape.
 Strided statistic(const Reduce& op, const Expr& term, const std::vector<Strided>& inputs, const Expr& finish,
-                  Passes& passes) {
+                  Passes& passes, std::vector<Strided> earlier = {}) {
   Ints shape = inputs[0].shape;
   for (const int64_t axis : op.axes) shape[axis] = 1;
   const Strided values = passes.scratch(term.dtype(), shape, in_memory_order(other_axes(inputs[0], {}), inputs[0]));
-  add_reduce(op, term, inputs, {finish, {}, values}, passes);
+  for (Strided& each : earlier) each.shape = shape;
+  add_reduce(op, term, inputs, {finish, std::move(earlier), values}, passes);
   return broadcast(values, inputs[0].shape);
 }
 
@@ -44,6 +46,17 @@ DType result_type(const Strided& x, const Destination& destination) {
 int deviation(Expr& expr, DType dtype) {
   const int x = expr.input(0, dtype);
   return expr.apply(Fn::sub, x, expr.input(1, dtype));
+}
+
+/// log(others + peaks), right to the last digit where it is near 0: the quotient undoes the rounding of the total.
+Expr logarithm_of_total(DType dtype) {
+  Expr expr;
+  const int one = expr.real(1, dtype);
+  const int excess = expr.apply(Fn::add, expr.input(0, dtype), expr.apply(Fn::sub, expr.input(1, dtype), one));
+  const int total = expr.apply(Fn::add, excess, one);
+  const int undo = expr.apply(Fn::div, excess, expr.apply(Fn::sub, total, one));
+  const int logarithm = expr.apply(Fn::mul, expr.apply(Fn::log, total), undo);
+  return expr.rooted_at(expr.apply(Fn::select, expr.apply(Fn::equal, total, one), excess, logarithm));
 }
 
 using RowFunction = std::function<void(const float* in, float* out, int64_t count)>;
@@ -90,11 +103,21 @@ void add_softmax(const Softmax& op, const Strided& x, const Destination& destina
   const Expr same = Expr::identity(dtype);
   const Strided greatest = statistic({Reduce::Kind::max, {op.axis}}, same, {x}, same, passes);
 
+  const Reduce sum{Reduce::Kind::sum, {op.axis}};
   Expr power;
-  power.apply(Fn::exp, deviation(power, dtype));
-  Expr finish = same;
-  if (op.logarithm) finish.apply(Fn::log, 0);
-  const Strided total = statistic({Reduce::Kind::sum, {op.axis}}, power, {x, greatest}, finish, passes);
+  const int exponent = deviation(power, dtype);
+  const int term = power.apply(Fn::exp, exponent);
+  Strided total;
+  if (op.logarithm) {
+    // The peak's own 1 is kept out of the sum, where it would swallow the small terms that make its result.
+    const int zero = power.real(0, dtype);
+    const int is_peak = power.apply(Fn::equal, exponent, zero);
+    const Strided peaks = statistic(sum, power.rooted_at(power.cast(is_peak, dtype)), {x, greatest}, same, passes);
+    const Expr others = power.rooted_at(power.apply(Fn::select, is_peak, zero, term));
+    total = statistic(sum, others, {x, greatest}, logarithm_of_total(dtype), passes, {peaks});
+  } else {
+    total = statistic(sum, power, {x, greatest}, same, passes);
+  }
 
   const DType named = result_type(x, destination);
   Expr body;

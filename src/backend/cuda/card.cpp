@@ -49,7 +49,7 @@ Peak Card::peak(Precision precision) const {
   const int fp16_rate = name.find("GeForce") == std::string::npos ? generation.fp16_rate : generation.fp16_rate / 2;
   int rate = generation.fp32_rate;
   if (precision == Precision::tf32) rate = fp16_rate / 2;
-  if (precision == Precision::fp16) rate = fp16_rate;
+  if (stored_as(precision) != DType::f32) rate = fp16_rate;
   return {2 * clock_hertz * rate * chip.multiprocessors, memory_bytes_per_second};
 }
 

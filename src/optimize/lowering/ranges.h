@@ -1,4 +1,5 @@
-// Which values an FP16 build must keep in FP32.
+// Which values an FP16 build must keep in FP32. A BF16 build keeps the same: it has too few digits for a size or a sum,
+// and would round the lowest float, which masks are made of, to -infinity.
 #pragma once
 
 #include <vector>

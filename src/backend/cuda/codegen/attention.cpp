@@ -57,9 +57,9 @@ bool suits_flash(const Group& group) {
   const auto* attention = std::get_if<Attention>(&group.op);
   // Without a bias the kernel finds the largest score before scaling, which a negative scale would turn round.
   if (attention == nullptr || !(attention->scale > 0)) return false;
-  return std::all_of(group.operands.begin(), group.operands.begin() + 3, [](const View& view) {
-    return view.dtype == DType::f16 && view.shape[3].is_constant() && view.shape[3].value() <= 256 &&
-           adjacent_run(view, {3}) == 8;
+  return std::all_of(group.operands.begin(), group.operands.begin() + 3, [&](const View& view) {
+    return view.dtype == group.operands[0].dtype && size_of(view.dtype) == 2 && view.shape[3].is_constant() &&
+           view.shape[3].value() <= 256 && adjacent_run(view, {3}) == 8;
   });
 }
 

@@ -58,9 +58,10 @@ struct Patch {
 
 /// For each step and each 16 columns, the four registers that each lane gives to mma.
 Packing fragment_weights(const Group& group, const Patch& patch) {
-  return {with_axes(group.operands[1], {0, 2, 3, 1}), "fragments", static_cast<size_t>(patch.weight_bytes()),
-          [patch](const Strided& from, std::byte* to) {
-            const Tensor dense = dense_weights(from, DType::f16, patch.channels, patch.padded_channels());
+  const DType element = group.operands[1].dtype;
+  return {with_axes(group.operands[1], {0, 2, 3, 1}), strf("fragments {}", name_of(element)),
+          static_cast<size_t>(patch.weight_bytes()), [patch, element](const Strided& from, std::byte* to) {
+            const Tensor dense = dense_weights(from, element, patch.channels, patch.padded_channels());
             const int64_t depth = patch.taps * patch.padded_channels();
             for (int64_t word = 0; word < patch.weight_bytes() / 4; ++word) {
               const int64_t half = word % 2;
@@ -79,10 +80,10 @@ std::vector<Proposal> propose_patch(const Site& site) {
   const Group& group = site.group;
   const Conv* conv = planar_conv(group);
   if (conv == nullptr || conv->groups != 1 || !group.output.shape[1].is_constant() ||
-      multiplied_type(group) != DType::f16)
+      multiplied_type(group).value_or(DType::f32) == DType::f32)
     return {};
   const Patch patch(group);
-  const bool vectors = group.operands[0].dtype == DType::f16 && adjacent_run(group.operands[0], {1}) == 8;
+  const bool vectors = size_of(group.operands[0].dtype) == 2 && adjacent_run(group.operands[0], {1}) == 8;
   if (!(patch.thin() || (vectors && patch.channels <= 96)) || patch.columns > 144 || patch.steps() > 40) return {};
 
   std::vector<Proposal> proposals;
@@ -128,7 +129,8 @@ Recipe write_patch(const Group& group, const Chip& chip, const Settings& setting
                  {"width", patch.width()},
                  {"channels", patch.channels},
                  {"thin", patch.thin() ? 1 : 0}});
-  write_common(out, group, DType::f16);
+  out.line(strf("using Element = {};", device_type(group.operands[1].dtype)));
+  write_common(out, group, group.operands[1].dtype);
   const Dim blocks =
       min(tile_count(group, settings["height"], settings["width"]), chip.multiprocessors * settings["resident"]);
   Recipe recipe = out.finish("conv_patch", blocks, 32 * settings["warps"], settings["resident"]);

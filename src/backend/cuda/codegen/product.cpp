@@ -96,10 +96,10 @@ std::optional<DType> multiplied_type(const Group& group) {
   if (group.result_dtype() != DType::f32) return std::nullopt;
   const DType left = group.operands[0].dtype;
   const DType right = group.operands[1].dtype;
-  // An FP32 image that meets FP16 weights is rounded as it is read.
+  // An FP32 image that meets 16-bit weights is rounded as it is read.
   const bool rounds =
-      group.precision == Precision::fp16 && left == DType::f32 && !std::holds_alternative<MatMul>(group.op);
-  return right == DType::f16 && (left == DType::f16 || rounds) ? DType::f16 : DType::f32;
+      stored_as(group.precision) == right && left == DType::f32 && !std::holds_alternative<MatMul>(group.op);
+  return size_of(right) == 2 && (left == right || rounds) ? right : DType::f32;
 }
 
 Tensor dense_weights(const Strided& from, DType dtype, int64_t channels, int64_t padded_channels) {

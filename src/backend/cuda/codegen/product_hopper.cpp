@@ -162,12 +162,12 @@ std::vector<Proposal> propose(const Site& site) {
 std::string wgmma_function(DType element, int64_t columns) {
   const int64_t count = columns / 2;
   const Ints sums = axes_between(0, count);
-  const bool half = element == DType::f16;
+  const bool half = element != DType::f32;
   return strf(R"code(DEVICE void wgmma(float (&d)[{0}], u64 a, u64 b, int adds) {{
   asm volatile("{{ .reg .pred p; setp.ne.b32 p, %{1}, 0; wgmma.mma_async.sync.aligned.m64n{2}{3} "
                "{{{4}}}, %{0}, %{5}, p, 1, 1{6}; }}" : {7} : "l"(a), "l"(b), "r"(adds));
 }})code",
-              count, count + 2, columns, half ? "k16.f32.f16.f16" : "k8.f32.tf32.tf32",
+              count, count + 2, columns, half ? strf("k16.f32.{0}.{0}", name_of(element)) : "k8.f32.tf32.tf32",
               join(sums, ", ", [](int64_t i) { return strf("%{}", i); }), count + 1, half ? ", 0, 0" : "",
               join(sums, ", ", [](int64_t i) { return strf("\"+f\"(d[{}])", i); }));
 }
@@ -210,7 +210,9 @@ TensorMap encode_left(const Problem& problem, int64_t tile_rows, const Arguments
   const Product& product = problem.product;
   const Strided& input = arguments.inputs[0];
   const auto size = static_cast<int64_t>(size_of(problem.element));
-  const auto element = problem.element == DType::f16 ? TensorMap::Element::f16 : TensorMap::Element::tf32;
+  const auto element = problem.element == DType::f32   ? TensorMap::Element::tf32
+                       : problem.element == DType::f16 ? TensorMap::Element::f16
+                                                       : TensorMap::Element::bf16;
   const auto swizzle = problem.row_bytes == 128  ? TensorMap::Swizzle::bytes_128
                        : problem.row_bytes == 64 ? TensorMap::Swizzle::bytes_64
                                                  : TensorMap::Swizzle::bytes_32;

@@ -62,7 +62,7 @@ bool is_exact(const Group& group, DType element) { return element == DType::f32 
 double warp_rate(const Chip& chip, DType element, bool exact) {
   if (exact) return chip.sm == 80 ? 110 : 180;
   const double half = chip.sm / 10 == 9 ? 2200 : chip.sm == 80 ? 1800 : 480;
-  return element == DType::f16 ? half : half / 2;
+  return element == DType::f32 ? half / 2 : half;
 }
 
 std::vector<Proposal> propose_mma(const Site& site) {
@@ -156,7 +156,7 @@ std::vector<Proposal> propose_dots(const Site& site) {
 
 Recipe write_dots(const Group& group, const Chip& /*chip*/, const Settings& settings) {
   const Product product = product_of(group);
-  const DType element = group.operands[1].dtype == DType::f16 ? DType::f16 : DType::f32;
+  const DType element = group.operands[1].dtype;
   const int64_t padded = round_up(product.depth.value(), 8);
   const Packing packing = product.packed_by_rows(element, padded);
   KernelWriter out(group, KernelWriter::Scope::guarded);

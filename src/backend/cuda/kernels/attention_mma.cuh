@@ -1,7 +1,9 @@
-// Fused attention in FP16 on tensor cores. A warp keeps 16 `row_blocks` queries and their blend in registers while
-// keys and values stream through shared memory, `tile_keys` at a time, so the scores never reach memory.
+// Fused attention in FP16 or BF16 on tensor cores. A warp keeps 16 `row_blocks` queries and their blend in registers
+// while keys and values stream through shared memory, `tile_keys` at a time, so the scores never reach memory.
 #include "epilogue.cuh"
 #include "warp.cuh"
+
+using Element = Queries::T;
 
 constexpr int warp_queries = 16 * row_blocks;
 constexpr int tile_queries = threads / 32 * warp_queries;
@@ -14,7 +16,7 @@ constexpr int key_blocks = tile_keys / 8;
 /// Rows [first, first + Count) of a head, with zeros past its `length` rows and `size` columns.
 template <class X, int Count, int Steps>
 DEVICE void fetch(const Params& p, u32 to, Index head, Index first, Index length, Index size) {
-  const f16* start = X::data(p) + X::row(p, head * length);
+  const Element* start = X::data(p) + X::row(p, head * length);
   UNROLL for (int turn = 0; turn < ceil_div(Count * 2 * Steps, threads); ++turn) {
     const u32 item = turn * threads + threadIdx.x;
     const int row = item / (2 * Steps);
@@ -55,8 +57,8 @@ struct Queried {
         u32 b[4];
         load_fragments(b, stage + (8 * j + lane / 16 * 8 + lane % 8) * key_pitch + 32 * step + lane / 8 % 2 * 16);
         UNROLL for (int i = 0; i < row_blocks; ++i) {
-          multiply<f16>(scores[i][j], fragments[i][step], b[0], b[1]);
-          multiply<f16>(scores[i][j + 1], fragments[i][step], b[2], b[3]);
+          multiply<Element>(scores[i][j], fragments[i][step], b[0], b[1]);
+          multiply<Element>(scores[i][j + 1], fragments[i][step], b[2], b[3]);
         }
       }
     }
@@ -92,15 +94,15 @@ struct Queried {
       u32 a[row_blocks][4];
       UNROLL for (int i = 0; i < 4 * row_blocks; ++i) {
         const float* weights = scores[i / 4][j + i % 4 / 2] + i % 2 * 2;
-        a[i / 4][i % 4] = round_pair<f16>(weights[0], weights[1]);
+        a[i / 4][i % 4] = round_pair<Element>(weights[0], weights[1]);
       }
       UNROLL for (int step = 0; step < value_steps; ++step) {
         u32 b[4];
         load_fragments_transposed(
             b, stage + tile_keys * key_pitch + (8 * j + lane % 16) * value_pitch + 32 * step + lane / 16 * 16);
         UNROLL for (int i = 0; i < row_blocks; ++i) {
-          multiply<f16>(blends[i][2 * step], a[i], b[0], b[1]);
-          multiply<f16>(blends[i][2 * step + 1], a[i], b[2], b[3]);
+          multiply<Element>(blends[i][2 * step], a[i], b[0], b[1]);
+          multiply<Element>(blends[i][2 * step + 1], a[i], b[2], b[3]);
         }
       }
     }

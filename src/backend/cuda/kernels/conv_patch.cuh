@@ -64,8 +64,8 @@ class Fetch {
       each([&](int turn, int pixel, int) {
         float values[4] = {};
         UNROLL for (int c = 0; c < channels; ++c) values[c] = widen(held_[turn][c]);
-        reinterpret_cast<uint2*>(patch)[pixel] = {round_pair<f16>(values[0], values[1]),
-                                                  round_pair<f16>(values[2], values[3])};
+        reinterpret_cast<uint2*>(patch)[pixel] = {round_pair<Element>(values[0], values[1]),
+                                                  round_pair<Element>(values[2], values[3])};
       });
     }
     commit_copies();
@@ -143,8 +143,8 @@ KERNEL(const __grid_constant__ Params p) {
       UNROLL for (int j = 0; j < column_blocks; j += 2) {
         const uint4 b = reinterpret_cast<const uint4*>(memory)[(step * column_blocks + j) * 16 + lane];
         UNROLL for (int i = 0; i < row_blocks; ++i) {
-          multiply<f16>(sums[i][j], a[i], b.x, b.y);
-          multiply<f16>(sums[i][j + 1], a[i], b.z, b.w);
+          multiply<Element>(sums[i][j], a[i], b.x, b.y);
+          multiply<Element>(sums[i][j + 1], a[i], b.z, b.w);
         }
       }
     }

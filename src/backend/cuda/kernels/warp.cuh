@@ -34,11 +34,15 @@ DEVICE void round_to_tf32(u32 (&fragments)[4]) {
   UNROLL for (u32& word : fragments) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(__uint_as_float(word)));
 }
 
-/// 16 x 8 sums over 32 bytes of depth: FP16 operands, or TF32 for T = f32.
+/// 16 x 8 sums over 32 bytes of depth: FP16 or BF16 operands, or TF32 for T = f32.
 template <class T>
 DEVICE void multiply(float (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
   if constexpr (same<T, f16>) {
     asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+  } else if constexpr (same<T, bf16>) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
   } else {
