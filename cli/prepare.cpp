@@ -72,7 +72,13 @@ std::vector<Tensor> checked_values(const Graph& graph, const PlanOptions& chosen
 
   std::vector<Port> outputs = passed_ports(api::outputs_of(graph), chosen);
   for (Port& port : outputs) {
-    port.type.shape = to_shape(api::at_place(name, [&] { return evaluate(port.type.shape, sizes); }));
+    for (Dim& size : port.type.shape) {
+      size = api::at_place(name, [&] {
+        return size.substitute([&](const Dim::Atom& symbol) {
+          return sizes.contains(symbol.name) ? sizes.at(symbol.name) : Dim::symbol(symbol.name, symbol.bounds);
+        });
+      });
+    }
   }
   if (check_outputs) check_outputs(outputs);
 

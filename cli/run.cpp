@@ -54,7 +54,9 @@ Json output_json(const std::string& name, const Tensor& tensor, const std::vecto
 }
 
 void check_labels(const std::string& file, size_t count, const std::vector<Port>& outputs) {
-  const auto is_labelled = [&](const Port& port) { return holds_scores(port.type, count); };
+  const auto is_labelled = [&](const Port& port) {
+    return !is_static(port.type.shape) || holds_scores(port.type, count);
+  };
   if (count == 0 || std::ranges::any_of(outputs, is_labelled)) return;
   fail("{}: has {} labels, but no output has that many classes: {}; give one label for each class", file, count,
        join(outputs, ", ", [](const Port& port) { return strf("\"{}\" is {}", port.name, port.type.text()); }));

@@ -1,5 +1,9 @@
 #include "runtime/shapes.h"
 
+#include <algorithm>
+
+#include "graph/symbols.h"
+
 namespace kiln::runtime {
 namespace {
 
@@ -81,7 +85,12 @@ Bindings InputShapes::solve() const {
       fail_shape(inputs_[input], given, strf("the other sizes make it [{}]", join(shape, ", ")));
     }
   }
-  graph_.test_checks(sizes);
+  Graph decided;  // The other checks wait for sizes that depend on data.
+  for (const Check& check : graph_.checks) {
+    const auto is_known = [&](const auto& symbol) { return sizes.contains(symbol.first); };
+    if (std::ranges::all_of(symbols_used_by(check), is_known)) decided.checks.push_back(check);
+  }
+  decided.test_checks(sizes);
   return sizes;
 }
 

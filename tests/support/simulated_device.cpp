@@ -120,6 +120,7 @@ class DeferredQueue : public Queue {
     for (auto& launch : launches) program->launches.emplace_back(static_cast<ReferenceLaunch*>(launch.release()));
     return program;
   }
+  bool capturing() const override { return device_.capturing; }
   void use_stream(std::optional<void*> /*stream*/) override {}
   void run(Program& program) override {
     for (const auto& launch : static_cast<LaunchList&>(program).launches) {

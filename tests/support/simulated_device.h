@@ -39,6 +39,7 @@ class SimulatedDevice : public Device, public Target {
   std::vector<SimulatedKernel> kernels;
   std::string version = "1";
   size_t memory_limit = SIZE_MAX;
+  bool capturing = false;
   std::atomic<int> allocations = 0, recordings = 0, recycled = 0, launches = 0, compilations = 0;
 
   std::string kind() const override { return "simulated"; }
