@@ -23,4 +23,4 @@ if __name__ == "__main__":
         print("kiln: the command is missing; install kilnrt again", file=sys.stderr)
         sys.exit(3)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, which the command would inherit.
-    os.execv(command, [command, *sys.argv[1:]])
+    os.execv(command, [str(command), *sys.argv[1:]])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import operator
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
@@ -135,7 +136,8 @@ class Gpu:
                 raise InputError(
                     "it belongs to another CUDA context; use the primary one, as `import pycuda.autoprimaryctx` does"
                 )
-        return found["start"].value + found["size"].value - address
+        size = found["size"].value
+        return found["start"].value + size - address if size else sys.maxsize  # Not every allocator tells.
 
     def expect_own(self, ordinal: int) -> None:
         if ordinal != self.ordinal:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from . import _native
 from ._call import Call
@@ -118,7 +118,7 @@ def build(model: Model | Network | Module, example_inputs: Any = None, **options
     if isinstance(model, Network):
         plan = model.build(**rest)
     else:
-        plan = Network.load(model, **only(rest, ModelOptions)).build(**rest)
+        plan = Network.load(cast(Model, model), **only(rest, ModelOptions)).build(**rest)
     return Engine(plan, **only(rest, EngineOptions))
 
 

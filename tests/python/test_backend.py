@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
+import kilnrt
 import numpy as np
 import onnx
 import pytest
+from kilnrt import backend
 from models import assert_same, conv_inputs, expected, normal, save_model
 from onnx import helper
-
-import kilnrt
-from kilnrt import backend
 
 
 def test_prepare_and_run(model, device):

@@ -9,6 +9,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import kilnrt
 import ml_dtypes
 import numpy as np
 import onnx
@@ -16,8 +17,6 @@ import pytest
 from models import DEMO, DIGITS, assert_same, conv_inputs, conv_model, echo_model, expected, normal, save_model
 from onnx import helper
 from PIL import Image
-
-import kilnrt
 
 QUICK = {"device": "cpu", "effort": 0}
 
@@ -321,7 +320,7 @@ INTERRUPTED = """
 import os, signal, sys, threading, numpy as np, kilnrt
 signal.signal(signal.SIGINT, signal.default_int_handler)
 net = kilnrt.Network()
-for size in range(512, 1512):
+for size in range(3000, 3200):
     x = net.input(f"x{size}", "float32", [size, size])
     net.output(f"y{size}", net.matmul(x, x))
 threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
@@ -332,7 +331,7 @@ except KeyboardInterrupt:
 """
 
 
-def test_ctrl_c_stops_a_build_of_hours():
+def test_ctrl_c_stops_a_long_build():
     command = [sys.executable, "-c", INTERRUPTED, echo_model(Path("m.onnx"), [1])]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stdout, done.stderr) == (0, "[1.]\n", "")
@@ -349,9 +348,16 @@ def test_check_lists_every_problem(model):
     assert "Mystery" in str(report)
 
 
+ALONE = """
+import sys
+sys.modules.update(dict.fromkeys(["onnx", "ml_dtypes", "PIL", "torch", "typing_extensions"]))
+import kilnrt, numpy
+engine = kilnrt.build("m.onnx", device="cpu", effort=0)
+print(engine.run(numpy.zeros(1, engine.inputs[0].dtype)))
+"""
+
+
 def test_numpy_is_the_only_package_needed():
-    barred = "import sys; sys.modules.update(dict.fromkeys(['onnx', 'ml_dtypes', 'PIL', 'torch', 'typing_extensions']))"
-    use = "import kilnrt, numpy; e = kilnrt.build('m.onnx', device='cpu'); print(e.run(numpy.zeros(1, e.inputs[0].dtype)))"
     echo_model(Path("m.onnx"), [1], ml_dtypes.bfloat16)
-    done = subprocess.run([sys.executable, "-c", f"{barred}; {use}"], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", ALONE], capture_output=True, text=True)
     assert "dtype=[('bfloat16', '<u2')]" in done.stdout, done.stderr

@@ -59,7 +59,7 @@ def failure_of(error: BaseException, exporter: str, module: Any) -> Failure:
     failure = Failure(exporter, reason[:400])
     for frame, _ in (each for cause in chain for each in traceback.walk_tb(cause.__traceback__)):
         node, this = frame.f_locals.get("node"), frame.f_locals.get("self")
-        if id(this) in names and frame.f_code.co_name == "forward":
+        if id(this) in names:
             failure.submodule = names[id(this)]
         elif (
             isinstance(node, torch.fx.Node) and node.meta.get("nn_module_stack") and "onnx" in frame.f_code.co_filename

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import logging
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
@@ -33,7 +35,11 @@ def quietly() -> Iterator[list[warnings.WarningMessage]]:
     try:
         for logger in loggers:
             logger.setLevel(logging.ERROR)
-        with warnings.catch_warnings(record=True) as caught:
+        with (
+            warnings.catch_warnings(record=True) as caught,
+            redirect_stderr(io.StringIO()),  # On a failure, each prints the whole graph.
+            patch.object(torch._C, "_jit_onnx_log", lambda *words: None, create=True),
+        ):
             warnings.simplefilter("always")
             yield caught
     finally:

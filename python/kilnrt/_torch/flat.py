@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -92,8 +93,7 @@ class Flat(torch.nn.Module):
         self.places = [i for i, (_, leaf) in enumerate(found) if isinstance(leaf, torch.Tensor | np.ndarray)]
         self.fixed = [None if i in self.places else leaf for i, (_, leaf) in enumerate(found)]
         self.examples = tuple(torch.as_tensor(found[i][1]).detach() for i in self.places)
-        keys = [[next(iter(vars(step).values())) for step in found[i][0]] for i in self.places]
-        self.input_names = unique(["_".join(map(str, key)) for key in keys])
+        self.input_names = unique(["_".join(re.findall(r"\w+", pytree.keystr(found[i][0]))) for i in self.places])
         self.output_names: list[str] = []
 
     def train(self, mode: bool = True) -> Flat:
