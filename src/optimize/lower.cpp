@@ -40,7 +40,7 @@ class Lowering {
         options_{precision},
         border_(border),
         users_(count_users(graph)),
-        wide_(stored_as(precision) != DType::f32 ? outside_half_range(graph, border.inputs)
+        wide_(stored_as(precision) != DType::f32 ? outside_half_range(graph, border.inputs, border.outputs)
                                                  : std::vector<bool>(graph.nodes().size(), true)),
         values_(graph.nodes().size()) {}
 

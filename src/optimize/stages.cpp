@@ -11,6 +11,7 @@
 #include "core/error.h"
 #include "graph/symbols.h"
 #include "optimize/lowering/assembly.h"
+#include "optimize/lowering/exact.h"
 #include "optimize/lowering/ranges.h"
 #include "optimize/lowering/views.h"
 
@@ -71,6 +72,7 @@ class Cutting {
         graph_(graph),
         signature_(std::move(signature)),
         live_(live_nodes(graph)),
+        exact_(must_stay_exact(graph)),
         facts_(graph.nodes().size()) {}
 
   Routine run() && {
@@ -351,8 +353,13 @@ class Cutting {
   int write(Piece& piece, const Request& request) {
     const Value value = request.value;
     piece.graph.outputs.push_back({"", within(piece, value)});
-    piece.settled.push_back(request.storage.has_value());
-    const int variable = assembly_.add_variable(value.type(), request.storage.value_or(Storage{}), request.output);
+    std::optional<Storage> storage = request.storage;
+    if (exact_[value.id()]) {  // The stage alone cannot tell.
+      storage = storage.value_or(plain_storage(value.type()));
+      storage->wide = true;
+    }
+    piece.settled.push_back(storage.has_value());
+    const int variable = assembly_.add_variable(value.type(), storage.value_or(Storage{}), request.output);
     if (request.output < 0 && is_computed(value)) facts_[value.id()].variable = variable;
     return piece.outputs.emplace_back(variable);
   }
@@ -459,7 +466,7 @@ class Cutting {
   StagedSchedule& schedule_;
   const Graph& graph_;
   Signature signature_;
-  std::vector<bool> live_;
+  std::vector<bool> live_, exact_;
   std::vector<Facts> facts_;
   std::map<std::string, size_t> bound_;  ///< The first round in which each of this graph's symbols has its size.
   std::deque<Request> requests_;

@@ -23,7 +23,8 @@ Type result_type(const Op& op, const std::vector<Array>& operands) {
   std::vector<Value> values;
   values.reserve(operands.size());
   for (const Array& operand : operands) {
-    values.push_back(graph.add(Input{std::to_string(values.size()), {operand.computed(), operand.shape}}));
+    const DType dtype = std::holds_alternative<BitCast>(op) ? operand.dtype.value() : operand.computed();
+    values.push_back(graph.add(Input{std::to_string(values.size()), {dtype, operand.shape}}));
   }
   return graph.add(op, values).type();
 }
@@ -201,6 +202,7 @@ const Cases& all_cases() {
     add_product_cases(table);
     add_reduction_cases(table);
     add_elementwise_cases(table);
+    add_order_cases(table);
     return table;
   }();
   return cases;

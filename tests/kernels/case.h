@@ -22,6 +22,9 @@ struct Values {
     spoilt,
     /// Whole numbers, so that there are ties.
     whole,
+    /// Along a last axis of 4: two least coordinates and then two greatest, all whole, up to a quarter of the range
+    /// apart.
+    boxes,
   };
   Kind kind = Kind::uniform;
   double least = -1, greatest = 1;
@@ -111,11 +114,12 @@ class Case {
 
 using Cases = std::vector<Case>;
 
-/// The one table, in three parts.
+/// The one table, in four parts.
 const Cases& all_cases();
 void add_product_cases(Cases& table);
 void add_reduction_cases(Cases& table);
 void add_elementwise_cases(Cases& table);
+void add_order_cases(Cases& table);
 
 /// The same size, stride, padding and dilation along each of `rank` axes.
 Window window(int rank, int64_t size, int64_t stride, int64_t padding, int64_t dilation = 1);

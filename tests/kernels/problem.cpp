@@ -172,6 +172,10 @@ std::vector<double> Problem::magnitudes(size_t first) {
   std::vector<Tensor> tensors;
   std::vector<Strided> operands;
   for (size_t i = 0; i < group_.operands.size(); ++i) {
+    if (!is_floating(group_.operands[i].dtype)) {  // Indices.
+      operands.push_back(inputs_[i].strided());
+      continue;
+    }
     Tensor& tensor = tensors.emplace_back(dense(inputs_[i].strided(), DType::f64));
     if (i >= first && i < 3) {
       for (double& element : tensor.mutable_values<double>()) element = std::abs(element);
@@ -198,6 +202,15 @@ std::vector<double> Problem::operator_errors(const Leeway& leeway) {
     if (pool->kind != Pool::Kind::max) of_terms = sum_error;
   } else if (const auto* resize = std::get_if<Resize>(&op)) {
     if (resize->linear) of_terms = fixed = sum_error;
+  } else if (const auto* scatter = std::get_if<Scatter>(&op)) {
+    if (scatter->kind == Scatter::Kind::add) of_terms = sum_error;
+    if (scatter->kind == Scatter::Kind::mul) of_result = 1e-5;
+  } else if (const auto* accumulate = std::get_if<Accumulate>(&op)) {
+    // Totals are kept in double, so in FP32 little but the last rounding shows.
+    of_result = group_.result_dtype() == DType::f64 ? 1e-5 : 0x1p-23;
+    fixed = accumulate->kind == Accumulate::Kind::product ? 0 : of_result;
+  } else if (std::holds_alternative<RoiAlign>(op)) {
+    of_result = fixed = 2e-5;  // From rounding the samples' positions.
   } else if (const auto* softmax = std::get_if<Softmax>(&op)) {
     of_result = 2e-5;
     fixed = softmax->logarithm ? 2e-5 : 1e-30;

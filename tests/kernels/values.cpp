@@ -50,6 +50,10 @@ Tensor make_values(const Values& values, DType dtype, const Ints& shape, uint64_
   const size_t width = shape.empty() ? 1 : shape.back();
   for (size_t i = 0; i < elements.size(); ++i) {
     elements[i] = values.kind == whole ? std::round(draw()) : draw();
+    if (values.kind == boxes) {
+      elements[i] =
+          i % 4 < 2 ? std::round(elements[i]) : elements[i - 2] + std::round((elements[i] - values.least) / 4);
+    }
     if (values.kind == spoilt && random() % 150 == 0) {
       elements[i] = std::array{not_a_number, infinity, -infinity}[random() % 3];
     }

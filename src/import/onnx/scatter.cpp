@@ -63,15 +63,15 @@ Value scatter_nd(Call& c) {
   const Value data = c[0];
   const Value tuples = c[1];
   const int last = tuples.rank() - 1;
-  if (last < 0 || !tuples.dim(last).is_constant() || tuples.dim(last).value() > data.rank()) {
-    fail("{} cannot index {}", tuples.type().text(), data.type().text());
-  }
+  expect_rank(tuples, 1, most_axes, "the indices");
+  const int64_t indexed = c.fixed_size(tuples.dim(last), "the number of indexed axes");
+  if (indexed > data.rank()) fail("{} cannot index {}", tuples.type().text(), data.type().text());
   Values indices;
-  for (int64_t i = 0; i < tuples.dim(last).value(); ++i) {
+  for (int64_t i = 0; i < indexed; ++i) {
     indices.push_back(wrap_negative(remove_axes(slice(tuples, last, i, 1), {last}), data.dim(i)));
   }
   const Shape places = sizes_between(tuples, 0, last);
-  expect_update_shape(c[2], places + sizes_between(data, std::ssize(indices), data.rank()));
+  expect_update_shape(c[2], places + sizes_between(data, indexed, data.rank()));
   return scatter_at(c, data, indices, places, c[2]);
 }
 
@@ -123,7 +123,7 @@ Shape unpooled_shape(Call& c, Value x) {
   if (size.size() != rank || strides.size() != rank || pads.size() != 2 * rank) {
     fail("the kernel's shape, the strides and the pads must suit the {} spatial axes of {}", rank, x.type().text());
   }
-  if (c.has(2)) return c.sizes(c[2], "the output's shape");
+  if (c.has(2)) return c.sizes(c[2], "the output's shape", any_count);
   Shape shape = x.shape();
   for (size_t i = 0; i < rank; ++i) shape[i + 2] = (shape[i + 2] - 1) * strides[i] + size[i] - pads[i] - pads[rank + i];
   return shape;

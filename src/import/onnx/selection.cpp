@@ -53,7 +53,8 @@ Values top_k(Call& c) {
   const Value x = c[0];
   const int64_t axis = c.axis(x.rank(), -1);
   const int64_t last = x.rank() - 1;
-  const Dim count = c.opset() < 10 ? Dim(c.integer("k")) : c.size(c[1], "k");
+  const Dim count =
+      c.opset() < 10 ? Dim(c.integer("k")) : c.size(c[1], "k", any_count, min(x.dim(axis), usual_box_count));
   c.graph().require(Check::Relation::at_most, 0, count, "k cannot be negative");
   c.ignore({"sorted"});
   const Value order = c.graph().add(Sort{count, c.flag("largest", true)}, {swap_axes(x, axis, last)});
@@ -113,9 +114,7 @@ Value row_keys(Value x) {
 Values unique(Call& c) {
   const Value x = c.has("axis") ? c[0] : flattened(c[0]);
   const int64_t axis = c.axis(x.rank(), 0);
-  Ints axis_first = axes_between(0, x.rank());
-  std::rotate(axis_first.begin(), axis_first.begin() + axis, axis_first.begin() + axis + 1);
-  const Runs runs(x.rank() == 1 ? x : row_keys(merge_axes(transpose(x, axis_first), 1, x.rank())));
+  const Runs runs(x.rank() == 1 ? x : row_keys(merge_axes(move_axis(x, axis, 0), 1, x.rank())));
 
   const Value starts = true_positions(c, runs.starts);
   Value firsts = gather(runs.order, starts, 0);

@@ -17,8 +17,12 @@ bool only_moves(const Node& node) {
 
 }  // namespace
 
-std::vector<bool> must_stay_exact(const Graph& graph) {
+std::vector<bool> must_stay_exact(const Graph& graph, const std::vector<std::optional<Storage>>& outputs) {
   std::vector<bool> exact(graph.nodes().size());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Value value = graph.outputs[i].value;
+    if (outputs[i] && outputs[i]->wide && is_floating(value.dtype())) exact[value.id()] = true;
+  }
   for (const Node& node : graph.nodes() | std::views::reverse) {
     const bool passes_on = exact[node.id] && (only_moves(node) || is_one_of<Map>(node));
     for (size_t i = 0; i < node.inputs.size(); ++i) {

@@ -148,8 +148,9 @@ Value summed_square(const Node& node) {
 
 }  // namespace
 
-std::vector<bool> outside_half_range(const Graph& graph, const std::vector<Storage>& inputs) {
-  std::vector<bool> outside = must_stay_exact(graph);
+std::vector<bool> outside_half_range(const Graph& graph, const std::vector<Storage>& inputs,
+                                     const std::vector<std::optional<Storage>>& outputs) {
+  std::vector<bool> outside = must_stay_exact(graph, outputs);
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i].wide) outside[graph.inputs()[i].id()] = true;
   }

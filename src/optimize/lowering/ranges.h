@@ -9,7 +9,9 @@
 namespace kiln::lowering {
 
 /// For each node, whether its result may be too large or too small for FP16: a sum, a square that feeds one, a size,
-/// or what is made from those or from such a constant, until something bounds it. So is an input that is `wide`.
-std::vector<bool> outside_half_range(const Graph& graph, const std::vector<Storage>& inputs = {});
+/// or what is made from those or from such a constant, until something bounds it. So is an input that is `wide`,
+/// and all that `must_stay_exact`.
+std::vector<bool> outside_half_range(const Graph& graph, const std::vector<Storage>& inputs = {},
+                                     const std::vector<std::optional<Storage>>& outputs = {});
 
 }  // namespace kiln::lowering

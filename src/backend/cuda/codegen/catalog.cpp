@@ -22,10 +22,15 @@ constexpr size_t most_candidates = 24;
 
 const std::array families{&elements_family, &rows_family,      &tiles_family, &heads_family, &vectors_family,
                           &teams_family,    &across_family,    &dots_family,  &wgmma_family, &mma_family,
-                          &patch_family,    &depthwise_family, &flash_family};
+                          &patch_family,    &depthwise_family, &flash_family, &sort_family,  &scatter_family,
+                          &suppress_family, &accumulate_family};
 
 const Family& general_family(const Op& op) {
   if (std::holds_alternative<Attention>(op)) return heads_family;
+  if (std::holds_alternative<Sort>(op)) return sort_family;
+  if (std::holds_alternative<Scatter>(op)) return scatter_family;
+  if (std::holds_alternative<Suppress>(op)) return suppress_family;
+  if (std::holds_alternative<Accumulate>(op)) return accumulate_family;
   if (std::holds_alternative<MatMul>(op) || std::holds_alternative<Conv>(op) ||
       std::holds_alternative<ConvTranspose>(op))
     return tiles_family;

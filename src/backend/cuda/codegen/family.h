@@ -60,7 +60,8 @@ struct Family {
 };
 
 // General kernels.
-extern const Family elements_family, rows_family, tiles_family, heads_family;
+extern const Family elements_family, rows_family, tiles_family, heads_family, sort_family, scatter_family,
+    suppress_family, accumulate_family;
 // Candidates.
 extern const Family vectors_family, teams_family, across_family, dots_family, mma_family, wgmma_family, patch_family,
     depthwise_family, flash_family;

@@ -14,9 +14,9 @@ constexpr size_t packed_operand = 1;
 class RecipeLaunch final : public StreamLaunch {
  public:
   RecipeLaunch(const Recipe& recipe, std::shared_ptr<const Module> module, const Arguments& arguments,
-               const std::byte* packed, bool overlaps)
+               const std::byte* packed, bool overlaps, const Phases::Launch* phase = nullptr)
       : module_(std::move(module)), cluster_(static_cast<unsigned>(recipe.cluster)), overlaps_(overlaps) {
-    const int64_t blocks = recipe.blocks.evaluate(arguments.sizes);
+    const int64_t blocks = phase != nullptr ? phase->blocks : recipe.blocks.evaluate(arguments.sizes);
     if (blocks > INT32_MAX) fail("a layer is too large for one GPU launch; use a smaller batch");
     config_.grid[0] = static_cast<unsigned>(blocks);
     config_.block[0] = static_cast<unsigned>(recipe.threads);
@@ -27,6 +27,11 @@ class RecipeLaunch final : public StreamLaunch {
       append<const void*>(i == packed_operand && recipe.packing ? packed : arguments.inputs[i].data);
     }
     append(arguments.output.data);
+    if (phase != nullptr) {
+      for (const size_t area : phase->areas) append<void*>(arguments.scratch + area);
+      append(phase->phase);
+      append(phase->number);
+    }
     for (const int64_t size : evaluate(recipe.sizes, arguments.sizes)) {
       if (recipe.wide_index) {
         append(size);
@@ -64,6 +69,27 @@ class RecipeLaunch final : public StreamLaunch {
   std::vector<std::byte> parameters_;
 };
 
+class PhasedLaunch final : public StreamLaunch {
+ public:
+  PhasedLaunch(const Recipe& recipe, const std::shared_ptr<const Module>& module, const Arguments& arguments,
+               bool overlaps)
+      : overlaps_(overlaps) {
+    for (const Phases::Launch& phase : recipe.phases(arguments.sizes).launches) {
+      if (phase.blocks > 0) launches_.emplace_back(recipe, module, arguments, nullptr, overlaps, &phase);
+    }
+  }
+
+  void issue(void* stream, bool overlap) override {
+    for (RecipeLaunch& launch : launches_) launch.issue(stream, overlap);
+  }
+
+  bool cooperates() const override { return overlaps_; }
+
+ private:
+  std::vector<RecipeLaunch> launches_;
+  bool overlaps_;
+};
+
 class RecipeKernel final : public Kernel {
  public:
   RecipeKernel(Recipe recipe, std::shared_ptr<const Module> module, Weights& weights, bool overlaps)
@@ -77,8 +103,12 @@ class RecipeKernel final : public Kernel {
 
   bool packs(size_t input) const override { return input == packed_operand && recipe_.packing; }
   bool applies(const Bindings& sizes) const override { return guards_hold(recipe_, sizes); }
+  size_t scratch_bytes(const Bindings& sizes) const override {
+    return recipe_.phases ? recipe_.phases(sizes).scratch_bytes : 0;
+  }
 
   std::unique_ptr<Launch> bind(const Arguments& arguments) const override {
+    if (recipe_.phases) return std::make_unique<PhasedLaunch>(recipe_, module_, arguments, overlaps_);
     return std::make_unique<RecipeLaunch>(recipe_, module_, arguments, packed_, overlaps_);
   }
 

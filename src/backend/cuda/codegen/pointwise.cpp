@@ -1,4 +1,4 @@
-// Kernels in which each thread makes its own few elements: Identity, Iota, Gather, Pool and Resize.
+// Kernels in which each thread makes its own few elements: Identity, BitCast, Iota, Gather, Pool, Resize and RoiAlign.
 #include <algorithm>
 
 #include "backend/cuda/codegen/family.h"
@@ -15,7 +15,9 @@ struct Split {
 };
 
 /// The columns are the output's innermost axis, and for a plain Map all further axes that every view keeps together.
+/// RoiAlign reads far more than it writes, so its columns are always the channels.
 Split split_axes(const Group& group) {
+  if (std::holds_alternative<RoiAlign>(group.op)) return {{0, 2, 3}, {1}};
   Split split{memory_order(group.output), {}};
   const auto keeps_together = [&](int64_t axis) {
     if (!std::holds_alternative<Identity>(group.op)) return false;
@@ -113,7 +115,42 @@ void write_resize(KernelWriter& out, const Group& group, const Resize& resize) {
   out.sizes("divisor", divisors);
 }
 
-Recipe write(const Group& group, KernelWriter::Scope scope, int64_t width, bool rows_first) {
+void write_roi_align(KernelWriter& out, const Group& group, const RoiAlign& op) {
+  const View& input = group.operands[0];
+  const View& boxes = group.operands[1];
+  out.constants({{"samples", op.samples}, {"takes_max", op.max ? 1 : 0}});
+  out.table("cells", {op.height, op.width});
+  out.pointer("source", 0, input.dtype);
+  out.size("image_count", input.shape[0]);
+  out.size("image_pitch", input.strides[0]);
+  out.weighted_sum("channel_offset", {0, input.strides[1]});
+  out.sizes("extent", with_axes(input, {2, 3}).shape);
+  out.sizes("pitch", with_axes(input, {2, 3}).strides);
+  out.pointer("boxes", 1, boxes.dtype);
+  out.weighted_sum("box_offset", {boxes.strides[0]});
+  out.size("corner_pitch", boxes.strides[1]);
+  out.pointer("images", 2, DType::i64);
+  out.weighted_sum("image_offset", group.operands[2].strides);
+}
+
+/// A BitCast is a Map that reads another type. A plain copy of 16-bit floats moves integers, since widening a NaN
+/// loses its bits.
+Group with_bits_kept(Group group) {
+  if (const auto* cast = std::get_if<BitCast>(&group.op)) {
+    group.operands[0].dtype = cast->dtype;
+    group.op = Identity{};
+  }
+  const DType dtype = group.output.dtype;
+  const bool copies = std::holds_alternative<Identity>(group.op) && group.epilogue.is_identity();
+  if (copies && group.operands[0].dtype == dtype && computed_as(dtype) != dtype) {
+    group.operands[0].dtype = group.output.dtype = DType::u16;
+    group.epilogue = Expr::identity(DType::u16);
+  }
+  return group;
+}
+
+Recipe write(const Group& given, KernelWriter::Scope scope, int64_t width, bool rows_first) {
+  const Group group = with_bits_kept(given);
   Split split = split_axes(group);
   if (const auto axis = transposed_axis(group, split); axis && rows_first) {
     split.rows = without(split.rows, {*axis});
@@ -145,6 +182,9 @@ Recipe write(const Group& group, KernelWriter::Scope scope, int64_t width, bool 
   } else if (const auto* resize = std::get_if<Resize>(&group.op)) {
     file = "resize";
     write_resize(out, group, *resize);
+  } else if (const auto* regions = std::get_if<RoiAlign>(&group.op)) {
+    file = "roi_align";
+    write_roi_align(out, group, *regions);
   } else {
     out.matrix("In", {group.operands[0], 0, split.rows, split.columns});
   }
@@ -152,9 +192,10 @@ Recipe write(const Group& group, KernelWriter::Scope scope, int64_t width, bool 
 }
 
 std::vector<Proposal> propose_vectors(const Site& site) {
-  const Group& group = site.group;
+  const Group group = with_bits_kept(site.group);
   const bool suits = std::holds_alternative<Identity>(group.op) || std::holds_alternative<Gather>(group.op) ||
-                     std::holds_alternative<Pool>(group.op) || std::holds_alternative<Resize>(group.op);
+                     std::holds_alternative<Pool>(group.op) || std::holds_alternative<Resize>(group.op) ||
+                     std::holds_alternative<RoiAlign>(group.op);
   if (!suits) return {};
   const Split split = split_axes(group);
   const double ideal = Site::launch_seconds + site.memory_seconds();
@@ -169,7 +210,9 @@ std::vector<Proposal> propose_vectors(const Site& site) {
     add(natural, true, 1.2);
     add(2 * natural, true, 1.1);
   }
-  const bool stores_vectors = adjacent_run(group.output, split.columns) > 1;
+  // RoiAlign gains by its loads alone.
+  const bool stores_vectors =
+      adjacent_run(group.output, split.columns) > 1 || std::holds_alternative<RoiAlign>(group.op);
   if (natural > 1 && columns > 1) add(natural, false, stores_vectors && proposals.empty() ? 1 : 1.8);
   if (natural > 2 && stores_vectors) add(natural / 2, false, 1.3);
   add(1, false, 1.7);

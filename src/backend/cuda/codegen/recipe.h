@@ -1,9 +1,11 @@
 // A generated kernel as plain data: its source, and how to launch it for any sizes.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "backend/backend.h"
@@ -24,8 +26,24 @@ struct Guard {
   Dim value, limit;
 };
 
-/// The kernel takes one struct: the tensor map if there is one, a pointer for each input and for the output, and then
-/// `sizes`, each as an Index.
+/// Launches of one kernel, each of which sees all that those before it wrote.
+struct Phases {
+  struct Launch {
+    int64_t phase = 0;
+    int64_t blocks = 0;  ///< With none, the launch is left out.
+    int64_t number = 0;
+    std::array<size_t, 4> areas{};  ///< Offsets into the scratch.
+  };
+
+  /// Returns the offset of a new area.
+  size_t reserve(int64_t bytes) { return std::exchange(scratch_bytes, (scratch_bytes + bytes + 63) / 64 * 64); }
+
+  std::vector<Launch> launches;
+  size_t scratch_bytes = 0;
+};
+
+/// The kernel takes one struct: the tensor map if there is one, a pointer for each input and for the output, the
+/// `area`, `phase` and `number` of a launch if it has phases, and then `sizes`, each as an Index.
 struct Recipe {
   std::string entry;
   std::string source;
@@ -38,6 +56,7 @@ struct Recipe {
   std::vector<Guard> guards;
   std::optional<Packing> packing;
   std::function<TensorMap(const Arguments&)> tensor_map;
+  std::function<Phases(const Bindings&)> phases;  ///< In the place of `blocks`.
 };
 
 }  // namespace kiln::cuda

@@ -191,11 +191,12 @@ Recipe KernelWriter::finish(std::string_view file, const Dim& blocks, int64_t th
   recipe_.entry = strf("kiln_{}", file);
   recipe_.blocks = blocks;
   recipe_.threads = threads;
-  recipe_.source = strf(R"(#include "types.cuh"
+  recipe_.source =
+      strf(R"(#include "types.cuh"
 #define KERNEL extern "C" __global__ void __launch_bounds__({0}, {1}) {2}
 using Index = i{3};
 using Unsigned = u{3};
-struct Params {{ {4}void* pointer[{5}]; Index size[{6}]; }};
+struct Params {{ {4}void* pointer[{5}]; {10}Index size[{6}]; }};
 constexpr int threads = {0};
 constexpr bool half_output = {7};
 #include "math.cuh"
@@ -204,11 +205,18 @@ namespace kernel {{
 {8}#include "{9}.cuh"
 }}
 )",
-                        threads, resident, recipe_.entry, recipe_.wide_index ? 64 : 32,
-                        recipe_.tensor_map ? "TensorMap map[1]; " : "", group_.input_count() + 1,
-                        std::max<size_t>(recipe_.sizes.size(), 1),
-                        computed_as(group_.output.dtype) != group_.output.dtype, body_, file);
+           threads, resident, recipe_.entry, recipe_.wide_index ? 64 : 32,
+           recipe_.tensor_map ? "TensorMap map[1]; " : "", group_.input_count() + 1,
+           std::max<size_t>(recipe_.sizes.size(), 1), computed_as(group_.output.dtype) != group_.output.dtype, body_,
+           file, recipe_.phases ? "void* area[4]; i64 phase, number; " : "");
   return std::move(recipe_);
+}
+
+Recipe KernelWriter::finish_in_phases(std::string_view file, int64_t threads,
+                                      std::function<Phases(const Bindings&)> phases) {
+  recipe_.phases = std::move(phases);
+  widen_index();
+  return finish(file, 0, threads);
 }
 
 }  // namespace kiln::cuda

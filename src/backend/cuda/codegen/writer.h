@@ -59,6 +59,8 @@ class KernelWriter {
   void guard(const Dim& value, const Dim& limit);
   /// `file` is the template in kernels/, less its extension. `resident` blocks should fit on a multiprocessor.
   Recipe finish(std::string_view file, const Dim& blocks, int64_t threads, int64_t resident = 1);
+  /// Such a kernel indexes in 64 bits.
+  Recipe finish_in_phases(std::string_view file, int64_t threads, std::function<Phases(const Bindings&)> phases);
 
  private:
   std::string text_of(const Dim& value);
