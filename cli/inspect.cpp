@@ -38,16 +38,22 @@ class Report {
 void report_ports(Report& report, const std::string& role, const std::vector<Port>& ports) {
   std::vector<Row> rows;
   rows.reserve(ports.size());
-  for (const Port& port : ports) rows.push_back({port.name, port.type.text()});
+  for (const Port& port : ports) rows.push_back({port.name, api::type_text(port)});
   const auto size = [](const Dim& dim) { return dim.is_constant() ? Json(dim.value()) : Json(dim.text()); };
   const Json list = Json::list(ports, [&](const Port& port) {
-    return Json::object(
-        {{"name", port.name}, {"type", name_of(port.type.dtype)}, {"shape", Json::list(port.type.shape, size)}});
+    Json::Members members{{"name", port.name}, {"type", name_of(port.type.dtype)}};
+    if (!port.open_rank) members.emplace_back("shape", Json::list(port.type.shape, size));
+    return Json::object(members);
   });
   report.add(role, list, role + ":", rows);
 }
 
 void report_contents(Report& report, const Graph& graph) {
+  if (graph.question) {
+    report.add(
+        "specialised", graph.question->why,
+        strf("specialised on first use: {}\nwhat follows is only the part that computes that", graph.question->why));
+  }
   std::map<int64_t, std::string> sources;
   size_t parameters = 0, bytes = 0;
   for (const Node& node : graph.nodes()) {
@@ -126,7 +132,8 @@ void inspect_command(const Options& options, const Log& log) {
     const Schedule schedule = runtime::schedule_for(*plan.graph, plan.options, "cpu");
     report.add("kind", "plan", strf("{}: a plan of {}", source.name, describe_bytes(source.bytes.size)));
     report_ports(report, "inputs", schedule.inputs);
-    report_ports(report, "outputs", schedule.outputs);
+    report_ports(report, "outputs",
+                 plan.graph->question ? passed_ports(api::outputs_of(*plan.graph), plan.options) : schedule.outputs);
     report_contents(report, *plan.graph);
     report_options(report, plan);
     report_tunings(report, plan);

@@ -17,14 +17,6 @@ Sizes as_passed(const Sizes& shape, const PlanOptions& options) {
   return options.channels_last_io && shape.size() == 4 ? Sizes{shape[0], shape[2], shape[3], shape[1]} : shape;
 }
 
-std::vector<Port> passed_ports(std::vector<Port> ports, const PlanOptions& options) {
-  for (Port& port : ports) {
-    port.type.shape = as_passed(port.type.shape, options);
-    if (options.half_io && port.type.dtype == DType::f32) port.type.dtype = DType::f16;
-  }
-  return ports;
-}
-
 /// What the given inputs say of the open dimensions. What does not fit is left for `checked_values` to explain.
 Bindings given_sizes(const Feed& feed, const std::vector<Port>& inputs, const PlanOptions& options) {
   Bindings sizes;
@@ -122,7 +114,7 @@ PlanAndInputs build_for_feed(const ModelSource& source, const Options& options, 
   for (const auto& [name, size] : given_sizes(feed, inputs, chosen)) {
     chosen.dims.emplace(name, DimRange{size, size, size});
   }
-  PlanData plan = api::build_network(*graph, source.name, request, log);
+  PlanData plan = api::build_network(*graph, source, request, log);
   DeviceRequest device = request.settings.device;
   if (device.device == "auto") device.device = plan.tunings.at(0).kind;  // The build has chosen, and said so.
   return {std::move(plan), std::move(values), device};
@@ -164,6 +156,14 @@ std::unique_ptr<runtime::Context> prepare_context(const Options& options, Missin
       api::set_tensor(*context, index, opened.values[index]);
     return context;
   });
+}
+
+std::vector<Port> passed_ports(std::vector<Port> ports, const PlanOptions& options) {
+  for (Port& port : ports) {
+    port.type.shape = as_passed(port.type.shape, options);
+    if (options.half_io && port.type.dtype == DType::f32) port.type.dtype = DType::f16;
+  }
+  return ports;
 }
 
 ModelSource open_source(const std::string& path, const std::string& destination) {

@@ -19,6 +19,9 @@ using OutputCheck = std::function<void(const std::vector<Port>&)>;
 std::unique_ptr<runtime::Context> prepare_context(const Options& options, MissingInputs missing, const Log& log,
                                                   const OutputCheck& check_outputs = {});
 
+/// With the types and the order of axes that the options give the caller.
+std::vector<Port> passed_ports(std::vector<Port> ports, const PlanOptions& options);
+
 /// Fails if the options ask of a plan what only a build can do.
 void refuse_build_flags(const Options& options);
 

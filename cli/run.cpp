@@ -55,7 +55,7 @@ Json output_json(const std::string& name, const Tensor& tensor, const std::vecto
 
 void check_labels(const std::string& file, size_t count, const std::vector<Port>& outputs) {
   const auto is_labelled = [&](const Port& port) {
-    return !is_static(port.type.shape) || holds_scores(port.type, count);
+    return port.open_rank || !is_static(port.type.shape) || holds_scores(port.type, count);
   };
   if (count == 0 || std::ranges::any_of(outputs, is_labelled)) return;
   fail("{}: has {} labels, but no output has that many classes: {}; give one label for each class", file, count,

@@ -73,8 +73,8 @@ typedef struct kiln_port {
   size_t size;
   const char* name;
   kiln_dtype dtype;
-  int32_t rank;
-  const int64_t* shape;         /* -1 along an open axis. */
+  int32_t rank;         /* -1 for an output whose number of axes only a run can tell; the arrays are then empty. */
+  const int64_t* shape; /* -1 along an open axis. */
   const char* const* dim_names; /* For each axis: a name or formula such as "batch" if it is open, else "". */
 } kiln_port;
 

@@ -70,6 +70,7 @@ struct Port {
   DType dtype = DType::f32;
   Shape shape{};                         ///< -1 along an open axis.
   std::vector<std::string> dim_names{};  ///< Such as "batch" along an open axis, else empty.
+  bool open_rank = false;  ///< Of an output whose number of axes only a run can tell; `shape` is then empty.
 };
 
 struct Logger {
@@ -246,8 +247,9 @@ std::vector<Port> ports(const Handle* handle, kiln_side side, Count count, Descr
     kiln_port port{};
     port.size = sizeof port;
     check(describe(handle, side, index, &port));
-    all[index] = {port.name, static_cast<DType>(port.dtype), Shape(port.shape, port.shape + port.rank),
-                  std::vector<std::string>(port.dim_names, port.dim_names + port.rank)};
+    const int32_t axes = port.rank < 0 ? 0 : port.rank;
+    all[index] = {port.name, static_cast<DType>(port.dtype), Shape(port.shape, port.shape + axes),
+                  std::vector<std::string>(port.dim_names, port.dim_names + axes), port.rank < 0};
   }
   return all;
 }

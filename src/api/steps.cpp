@@ -3,12 +3,19 @@
 #include <new>
 #include <system_error>
 
+#include "compile/specialise.h"
 #include "core/files.h"
+#include "runtime/variants.h"
 
 namespace kiln::api {
 
-PlanData build_network(const Graph& graph, const std::string& name, const BuildRequest& request, const Log& log) {
-  PlanData plan = at_place(name, [&] { return build_plan(graph, request.settings, log); });
+PlanData build_network(const Graph& graph, const ModelSource& source, const BuildRequest& request, const Log& log) {
+  PlanData plan = at_place(source.name, [&] {
+    const auto model = graph.question ? keep_model(graph, source, request.import, log) : nullptr;
+    PlanData built = build_plan(graph, request.settings, log);
+    built.model = model;
+    return built;
+  });
   plan.metadata.insert(request.preprocessing.begin(), request.preprocessing.end());
   return plan;
 }
@@ -31,10 +38,15 @@ std::vector<Port> inputs_of(const Graph& graph) {
 }
 
 std::vector<Port> outputs_of(const Graph& graph) {
+  if (graph.question) return runtime::open_outputs(*graph.question);
   std::vector<Port> ports;
   ports.reserve(graph.outputs.size());
   for (const Output& output : graph.outputs) ports.push_back({output.name, output.value.type()});
   return ports;
+}
+
+std::string type_text(const Port& port) {
+  return port.open_rank ? strf("{}[...]", name_of(port.type.dtype)) : port.type.text();
 }
 
 size_t port_named(const std::vector<Port>& ports, std::string_view name, std::string_view role) {
@@ -43,7 +55,7 @@ size_t port_named(const std::vector<Port>& ports, std::string_view name, std::st
   }
   if (ports.empty()) fail("there is no {} \"{}\": the network has none", role, name);
   fail("there is no {} \"{}\"; the network has {}", role, name,
-       join(ports, ", ", [](const Port& port) { return strf("\"{}\" {}", port.name, port.type.text()); }));
+       join(ports, ", ", [](const Port& port) { return strf("\"{}\" {}", port.name, type_text(port)); }));
 }
 
 void set_tensor(runtime::Context& context, size_t input, const Tensor& value) {

@@ -10,8 +10,8 @@
 
 namespace kiln::api {
 
-/// Builds an imported network. Failures start with `name`.
-PlanData build_network(const Graph& graph, const std::string& name, const BuildRequest& request, const Log& log);
+/// Builds a network that was imported from `source` as the request says. Failures start with its name.
+PlanData build_network(const Graph& graph, const ModelSource& source, const BuildRequest& request, const Log& log);
 
 /// Returns the size of the file. One that exists stays as it was unless the new one is complete.
 size_t save_plan(const PlanData& plan, const std::string& path);
@@ -19,6 +19,9 @@ size_t save_plan(const PlanData& plan, const std::string& path);
 /// The inputs and outputs of a graph, in the model's types and order of axes.
 std::vector<Port> inputs_of(const Graph& graph);
 std::vector<Port> outputs_of(const Graph& graph);
+
+/// "f32[batch, 10]", or "f32[...]" if its rank is open.
+std::string type_text(const Port& port);
 
 /// Fails with the names that there are. `role` is "input" or "output".
 size_t port_named(const std::vector<Port>& ports, std::string_view name, std::string_view role);

@@ -5,6 +5,7 @@
 
 #include "backend/devices.h"
 #include "compile/round_weights.h"
+#include "compile/specialise.h"
 #include "compile/tuner.h"
 #include "optimize/simplify.h"
 
@@ -25,16 +26,6 @@ std::shared_ptr<Device> fall_back_to_cpu(const DeviceRequest& request, const std
   std::shared_ptr<Device> cpu = open_cpu(request.threads);
   log.info(strf("using the CPU ({}), since no GPU can be used: {}", cpu->description(), why));
   return cpu;
-}
-
-/// A GPU is of no use to a build without the compiler.
-std::shared_ptr<Device> open_for_tuning(const DeviceRequest& request, const Log& log) {
-  std::shared_ptr<Device> device = open_device(request, log);
-  std::string why;
-  if (request.device == "auto" && !device->is_host() && !can_compile_cuda(&why)) {
-    return fall_back_to_cpu(request, why, log);
-  }
-  return device;
 }
 
 }  // namespace
@@ -60,6 +51,15 @@ std::shared_ptr<Device> open_device(const DeviceRequest& request, const Log& log
   }
 }
 
+std::shared_ptr<Device> open_for_tuning(const DeviceRequest& request, const Log& log) {
+  std::shared_ptr<Device> device = open_device(request, log);
+  std::string why;
+  if (request.device == "auto" && !device->is_host() && !can_compile_cuda(&why)) {
+    return fall_back_to_cpu(request, why, log);
+  }
+  return device;
+}
+
 PlanData build_plan(const Graph& imported, const BuildSettings& settings, const Log& log) {
   const PlanOptions& options = settings.options;
   check_options(options);
@@ -71,6 +71,7 @@ PlanData build_plan(const Graph& imported, const BuildSettings& settings, const 
   }
 
   const std::shared_ptr<Graph> graph = simplify(imported, log);
+  shield_answer(*graph, options);
   if (!device->is_host() && stored_as(options.precision) != DType::f32) round_weights(*graph, options);
 
   PlanData plan{graph, options};

@@ -17,6 +17,8 @@ struct DeviceRequest {
 
 /// "auto" takes the GPU if there is a usable one, and says which it took and why.
 std::shared_ptr<Device> open_device(const DeviceRequest& request, const Log& log);
+/// The same, but "auto" takes no GPU without its compiler.
+std::shared_ptr<Device> open_for_tuning(const DeviceRequest& request, const Log& log);
 
 struct BuildSettings {
   PlanOptions options;
@@ -28,7 +30,7 @@ struct BuildSettings {
   bool strict = false;
 };
 
-/// Simplifies, lowers and tunes.
+/// Simplifies, lowers and tunes. If the graph has a question, the plan still needs its model; see `keep_model`.
 PlanData build_plan(const Graph& imported, const BuildSettings& settings, const Log& log);
 
 }  // namespace kiln

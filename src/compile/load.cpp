@@ -2,21 +2,13 @@
 
 #include <algorithm>
 
+#include "compile/specialise.h"
 #include "compile/tuner.h"
 
 namespace kiln {
+namespace {
 
-std::shared_ptr<const runtime::Engine> load_engine(const PlanData& plan, const DeviceRequest& request,
-                                                   const std::optional<std::string>& timing_cache, const Log& log) {
-  DeviceRequest wanted = request;
-  const auto for_cpu = [](const Tuning& tuning) { return tuning.kind == "cpu"; };
-  if (request.device == "auto" && !plan.tunings.empty() && std::ranges::all_of(plan.tunings, for_cpu)) {
-    wanted.device = "cpu";
-  }
-  return load_engine_on(plan, open_device(wanted, log), timing_cache, log);
-}
-
-std::shared_ptr<const runtime::Engine> load_engine_on(const PlanData& plan, const std::shared_ptr<Device>& device,
+std::shared_ptr<const runtime::Engine> load_own_graph(const PlanData& plan, const std::shared_ptr<Device>& device,
                                                       const std::optional<std::string>& timing_cache, const Log& log) {
   Target& target = device->target();
   std::string why = plan.tunings.empty() ? "it holds no kernels" : "it was built for ";
@@ -43,6 +35,25 @@ std::shared_ptr<const runtime::Engine> load_engine_on(const PlanData& plan, cons
   TimingCache cache(timing_cache, log);
   const Tuning tuning = tune(*plan.graph, plan.options, target, device.get(), cache, false, log);
   return std::make_shared<const runtime::Engine>(plan, tuning, device);
+}
+
+}  // namespace
+
+std::shared_ptr<const runtime::Engine> load_engine(const PlanData& plan, const DeviceRequest& request,
+                                                   const std::optional<std::string>& timing_cache, const Log& log) {
+  DeviceRequest wanted = request;
+  const auto for_cpu = [](const Tuning& tuning) { return tuning.kind == "cpu"; };
+  if (request.device == "auto" && !plan.tunings.empty() && std::ranges::all_of(plan.tunings, for_cpu)) {
+    wanted.device = "cpu";
+  }
+  const auto device = plan.graph->question ? open_for_tuning(wanted, log) : open_device(wanted, log);
+  return load_engine_on(plan, device, timing_cache, log);
+}
+
+std::shared_ptr<const runtime::Engine> load_engine_on(const PlanData& plan, const std::shared_ptr<Device>& device,
+                                                      const std::optional<std::string>& timing_cache, const Log& log) {
+  const auto load_graph = [&] { return load_own_graph(plan, device, timing_cache, log); };
+  return plan.graph->question ? load_specialising(plan, device, timing_cache, load_graph, log) : load_graph();
 }
 
 }  // namespace kiln

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 #include "import/import.h"
 
 namespace kiln {
@@ -8,8 +10,9 @@ namespace kiln {
 struct KeptModel {
   ModelSource source;     ///< All its external data is in memory, and it has no folder.
   ImportOptions options;  ///< Without answers.
-  /// It was read from a file, so the plan's question may be that of another release's importer.
-  bool stored = false;
+  /// Of the graph that the import gave. Another release may ask another question, which the plan's graph does not
+  /// answer.
+  std::string question_digest;
 };
 
 }  // namespace kiln

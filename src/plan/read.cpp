@@ -114,7 +114,7 @@ class Reader {
   }
 
   std::shared_ptr<const KeptModel> model(const stored::ModelT& from, const std::string& name) const {
-    KeptModel model{.source = {section(from.data.get()), name}, .stored = true};
+    KeptModel model{.source = {section(from.data.get()), name}, .question_digest = from.question_digest};
     model.source.external_data = std::make_shared<std::map<std::string, Blob>>();
     for (const auto& file : from.files) (*model.source.external_data)[file->location] = section(file->data.get());
     for (const auto& shape : from.shapes) model.options.shapes[shape->input] = shape->sizes;

@@ -102,6 +102,7 @@ class Writer {
     for (const auto& [name, bounds] : model.options.dims) {
       append(to.ranges) = {.name = name, .least = bounds.least, .greatest = bounds.greatest};
     }
+    to.question_digest = model.question_digest;
     to.outputs = model.options.outputs;
     for (const auto& [input, text] : model.options.constants) append(to.constants) = {.key = input, .value = text};
   }

@@ -276,10 +276,12 @@ struct Formulas {
   }
 
   Formula operator()(const Stretch& /*op*/) const { return (*this)(Identity{}); }
-  template <class T>
-  Formula operator()(const T& /*op*/) const {
-    fail_internal(strf("{} has no formula", T::name));
-  }
+
+  Formula operator()(const Seed& /*op*/) const { fail_internal("only a run can evaluate a Seed"); }
+  Formula operator()(const Measure& /*op*/) const { fail_internal("only a run can evaluate a Measure"); }
+  Formula operator()(const If& /*op*/) const { fail_internal("only a run can evaluate an If"); }
+  Formula operator()(const Loop& /*op*/) const { fail_internal("only a run can evaluate a Loop"); }
+  Formula operator()(const Result& /*op*/) const { fail_internal("only a run can evaluate a Result"); }
 
   Formula operator()(const Conv& op) const { return formula(op, in, sizes); }
   Formula operator()(const ConvTranspose& op) const { return formula(op, in, sizes); }

@@ -7,6 +7,7 @@
 #include "runtime/engine.h"
 #include "runtime/interpreter.h"
 #include "runtime/shapes.h"
+#include "runtime/varying_context.h"
 
 namespace kiln::runtime {
 namespace {
@@ -178,20 +179,28 @@ struct Context::State {
 };
 
 Context::Context(std::shared_ptr<const Engine> engine) {
+  if (const Variants* variants = engine->variants_.get()) {
+    varying_ = std::make_unique<VaryingContext>(std::move(engine), *variants);
+    return;
+  }
   const LoadedPlan& plan = *engine->state_;
   state_ = std::make_unique<State>(std::move(engine), plan);
 }
 
 Context::~Context() {
   try {
-    state_->queue->wait();
+    wait();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a device that has failed runs nothing more.
   }
 }
 
-const Engine& Context::engine() const { return *state_->engine; }
+const Engine& Context::engine() const {
+  if (varying_) return varying_->engine();
+  return *state_->engine;
+}
 
 void Context::set_shape(size_t input, const Ints& shape) {
+  if (varying_) return varying_->set_shape(input, shape);
   state_->input(input);
   if (!state_->shapes.set(input, shape)) return;
   state_->sizes.reset();
@@ -199,11 +208,13 @@ void Context::set_shape(size_t input, const Ints& shape) {
 }
 
 Ints Context::input_shape(size_t input) const {
+  if (varying_) return varying_->input_shape(input);
   state_->input(input);
   return state_->shapes.of_input(input);
 }
 
 Ints Context::output_shape(size_t output) const {
+  if (varying_) return varying_->output_shape(output);
   const Slot& slot = state_->output(output);
   const Shape& shape = slot.port->type.shape;
   if (is_static(shape)) return evaluate(shape);
@@ -218,6 +229,7 @@ Ints Context::output_shape(size_t output) const {
 }
 
 void Context::set_input(size_t input, DType dtype, const void* data, size_t bytes) {
+  if (varying_) return varying_->set_input(input, dtype, data, bytes);
   State& state = *state_;
   Slot& slot = state.input(input);
   const DType expected = slot.port->type.dtype;
@@ -239,19 +251,28 @@ void Context::set_input(size_t input, DType dtype, const void* data, size_t byte
 }
 
 void Context::bind_input(size_t input, const void* data, size_t bytes) {
+  if (varying_) return varying_->bind_input(input, data, bytes);
   State::bind(state_->input(input), const_cast<void*>(data), bytes);
 }
 
-void Context::bind_output(size_t output, void* data, size_t bytes) { State::bind(state_->output(output), data, bytes); }
+void Context::bind_output(size_t output, void* data, size_t bytes) {
+  if (varying_) return varying_->bind_output(output, data, bytes);
+  State::bind(state_->output(output), data, bytes);
+}
 
 void Context::enqueue(std::optional<void*> stream) {
+  if (varying_) return varying_->enqueue(stream);
   state_->queue->use_stream(stream);
   state_->run();
 }
 
-void Context::wait() { state_->queue->wait(); }
+void Context::wait() {
+  if (varying_) return varying_->wait();
+  state_->queue->wait();
+}
 
 Tensor Context::output(size_t output) {
+  if (varying_) return varying_->output(output);
   State& state = *state_;
   Slot& slot = state.output(output);
   if (slot.result) return *slot.result;
@@ -275,6 +296,7 @@ Tensor Context::output(size_t output) {
 }
 
 Blob Context::take_output(size_t output) {
+  if (varying_) return varying_->take_output(output);
   State& state = *state_;
   Slot& slot = state.output(output);
   if (slot.bound != nullptr) fail("{} is bound to the caller's memory, so there is nothing to hand over", slot.title());
@@ -286,6 +308,7 @@ Blob Context::take_output(size_t output) {
 }
 
 double Context::seconds_per_run(int runs) {
+  if (varying_) return varying_->seconds_per_run(runs);
   if (runs < 1) fail("cannot time {} runs; ask for at least one", runs);
   state_->queue->use_stream(std::nullopt);
   if (!state_->ran_these_shapes) state_->run();  // Recording is no part of a run's time.
@@ -296,6 +319,7 @@ double Context::seconds_per_run(int runs) {
 }
 
 std::vector<LayerProfile> Context::profile() {
+  if (varying_) return varying_->profile();
   Profiler profiler;
   state_->queue->use_stream(std::nullopt);
   state_->run(&profiler);
@@ -303,6 +327,7 @@ std::vector<LayerProfile> Context::profile() {
 }
 
 MemoryUse Context::memory() {
+  if (varying_) return varying_->memory();
   MemoryUse use = state_->interpreter.memory(state_->current_sizes());
   use.weights = state_->engine->weight_bytes();
   for (const Slot& slot : state_->slots) {

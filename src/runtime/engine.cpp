@@ -7,6 +7,7 @@
 #include "runtime/engine_state.h"
 #include "runtime/scheduling.h"
 #include "runtime/usual_sizes.h"
+#include "runtime/variants.h"
 
 namespace kiln::runtime {
 namespace {
@@ -112,7 +113,7 @@ const LoadedKernel& LoadedPlan::kernel_for(size_t group, const Bindings& sizes) 
 }
 
 Engine::Engine(const PlanData& plan, const Tuning& tuning, std::shared_ptr<Device> device)
-    : state_(std::make_unique<State>()) {
+    : state_(std::make_shared<State>()) {
   State& state = *state_;
   state.device = std::move(device);
   Target& target = state.device->target();
@@ -140,13 +141,16 @@ Engine::Engine(const PlanData& plan, const Tuning& tuning, std::shared_ptr<Devic
   for (Buffer& buffer : state.schedule.buffers) buffer.constant = {};
 }
 
+Engine::Engine(std::unique_ptr<const Variants> variants)
+    : state_(variants->first()->engine->state_), variants_(std::move(variants)) {}
+
 Engine::~Engine() = default;
 
 Device& Engine::device() const { return *state_->device; }
 const std::vector<Port>& Engine::inputs() const { return state_->schedule.inputs; }
-const std::vector<Port>& Engine::outputs() const { return state_->schedule.outputs; }
+const std::vector<Port>& Engine::outputs() const { return variants_ ? variants_->outputs() : state_->schedule.outputs; }
 const std::map<std::string, DimRange>& Engine::dims() const { return state_->dims; }
-size_t Engine::weight_bytes() const { return state_->weights->bytes(); }
+size_t Engine::weight_bytes() const { return variants_ ? variants_->weight_bytes() : state_->weights->bytes(); }
 size_t Engine::missing_kernels() const { return state_->missing_kernels; }
 
 }  // namespace kiln::runtime

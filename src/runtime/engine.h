@@ -15,11 +15,16 @@ class UnusableTuning : public Failure {
   explicit UnusableTuning(const std::string& why) : Failure(Fault::machine, why) {}
 };
 
+class Variants;
+class VaryingContext;
+
 /// A plan loaded on a device. Immutable, and shared by threads.
 class Engine {
  public:
   /// `tuning` must suit the device (see `compile/load.h`). Nothing of the plan's file is kept.
   Engine(const PlanData& plan, const Tuning& tuning, std::shared_ptr<Device> device);
+  /// For a plan that is specialised on first use; see `variants.h`.
+  explicit Engine(std::unique_ptr<const Variants> variants);
   ~Engine();
 
   Device& device() const;
@@ -34,7 +39,8 @@ class Engine {
  private:
   friend class Context;
   struct State;
-  std::unique_ptr<State> state_;
+  std::shared_ptr<State> state_;  ///< With variants, that of the first.
+  std::unique_ptr<const Variants> variants_;
 };
 
 struct LayerProfile {
@@ -95,6 +101,7 @@ class Context {
  private:
   struct State;
   std::unique_ptr<State> state_;
+  std::unique_ptr<VaryingContext> varying_;  ///< Instead of the state, if the engine has variants.
 };
 
 }  // namespace kiln::runtime

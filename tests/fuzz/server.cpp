@@ -108,7 +108,7 @@ class Server {
 
   void build(bool reload) {
     device_ = open_device(request_.settings.device, {});
-    PlanData plan = api::build_network(*graph_, source_.name, request_, {});
+    PlanData plan = api::build_network(*graph_, source_, request_, {});
     if (reload) {
       std::string bytes;
       write_plan(plan, [&](std::string_view piece) { bytes += piece; });

@@ -82,6 +82,7 @@ void PortTable::add(kiln_side side, const Port& port) {
   Entry& entry = (side == KILN_INPUT ? inputs_ : outputs_).emplace_back();
   entry.name = port.name;
   entry.dtype = port.type.dtype;
+  entry.rank = port.open_rank ? -1 : port.type.rank();
   for (const Dim& dim : port.type.shape) {
     entry.shape.push_back(dim.is_constant() ? dim.value() : -1);
     entry.dim_pointers.push_back(entry.dim_names.emplace_back(dim.is_constant() ? "" : dim.text()).c_str());
@@ -99,12 +100,8 @@ size_t PortTable::checked(kiln_side side, size_t index) const {
 void PortTable::describe(kiln_side side, size_t index, kiln_port* port) const {
   const Entry& entry = (side == KILN_INPUT ? inputs_ : outputs_)[checked(side, index)];
   kiln_port& to = given_struct(port, "port");
-  to = {to.size,
-        entry.name.c_str(),
-        static_cast<kiln_dtype>(entry.dtype),
-        static_cast<int32_t>(entry.shape.size()),
-        entry.shape.data(),
-        entry.dim_pointers.data()};
+  to = {to.size,    entry.name.c_str(), static_cast<kiln_dtype>(entry.dtype),
+        entry.rank, entry.shape.data(), entry.dim_pointers.data()};
 }
 
 }  // namespace kiln::api

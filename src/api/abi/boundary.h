@@ -76,6 +76,7 @@ class PortTable {
   struct Entry {
     std::string name;
     DType dtype = DType::f32;
+    int32_t rank = 0;
     Ints shape;
     std::deque<std::string> dim_names;
     std::vector<const char*> dim_pointers;

@@ -45,7 +45,7 @@ PlanData built(const kiln_network& network, const char* const* options, const Lo
              !asked.dims.empty()) {
     again = import_model(network.source, asked, log);
   }
-  return build_network(again ? *again : *network.graph, network.source.name, request, log);
+  return build_network(again ? *again : *network.graph, network.source, request, log);
 }
 
 }  // namespace

@@ -173,7 +173,7 @@ kiln_status kiln_context_output(kiln_context* context, size_t output, kiln_dtype
   return on_context(context, [&](kiln_context& self) {
     const Port& port = self.loaded->engine->outputs()[self.output(output)];
     if (given_dtype(dtype) != port.type.dtype) {
-      fail("output \"{}\" is {}, but is read as {}; read it as {}", port.name, port.type.text(),
+      fail("output \"{}\" is {}, but is read as {}; read it as {}", port.name, type_text(port),
            name_of(given_dtype(dtype)), name_of(port.type.dtype));
     }
     const Tensor tensor = self.state.output(output);  // The context holds its bytes.

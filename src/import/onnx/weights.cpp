@@ -114,7 +114,8 @@ Blob Weights::external_bytes(const TensorProto& proto, size_t needed) {
 }
 
 const Blob& Weights::external_file(const std::string& location) {
-  if (const auto found = files_.find(location); found != files_.end()) return found->second;
+  std::map<std::string, Blob>& files = source_.external_data != nullptr ? *source_.external_data : files_;
+  if (const auto found = files.find(location); found != files.end()) return found->second;
   if (source_.folder.empty()) {
     fail("its data is in the external file \"{}\"; load the model from its path, not from memory", location);
   }
@@ -134,7 +135,7 @@ const Blob& Weights::external_file(const std::string& location) {
   if (!holds_it(fs::canonical(source_.folder, error)) && !holds_it(fs::canonical(source_.name, error).parent_path()))
     refuse();
   if (source_.on_external_file) source_.on_external_file(path.string());
-  return files_[location] = map_file(path.string());
+  return files[location] = map_file(path.string());
 }
 
 }  // namespace kiln::onnx
