@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(kiln VERSION 0.1.0 LANGUAGES C CXX)
 
 option(KILN_TESTS "Build the tests" ON)
+option(KILN_PRECOMPILE "Compile the standard headers once, which shortens a clean build" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -21,7 +22,11 @@ set(CMAKE_CXX_ARCHIVE_FINISH "")
 
 find_program(CCACHE ccache)
 if(CCACHE)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${CMAKE_SOURCE_DIR} ${CCACHE})
+  set(cache_settings CCACHE_BASEDIR=${CMAKE_SOURCE_DIR})
+  if(KILN_PRECOMPILE)
+    list(APPEND cache_settings CCACHE_SLOPPINESS=pch_defines,time_macros)  # Else ccache passes such files by.
+  endif()
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env ${cache_settings} ${CCACHE})
 endif()
 find_package(Threads REQUIRED)
 
@@ -49,4 +54,7 @@ endforeach()
 
 if(KILN_TESTS)
   include(cmake/tests.cmake)
+endif()
+if(KILN_PRECOMPILE)
+  include(cmake/precompile.cmake)
 endif()

@@ -19,7 +19,7 @@ export KILN KILN_MODELS
 
 all:
 	@$(SETUP) build
-	@test -f $(BUILD)/build.ninja || cmake -S . -B $(BUILD) -G Ninja -DCMAKE_BUILD_TYPE=Release
+	@test -f $(BUILD)/build.ninja || cmake -S . -B $(BUILD) -G Ninja -DCMAKE_BUILD_TYPE=Release -DKILN_PRECOMPILE=ON
 	ninja -C $(BUILD) -j$(JOBS)
 
 # The package kilnrt, importable from $(BUILD)/python.

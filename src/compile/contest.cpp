@@ -145,6 +145,7 @@ std::vector<Contest::Entrant> Contest::admit(Trial& trial, const Log& log) {
   std::vector<Entrant> entrants;
   const double activations = specimen_ ? specimen_->activation_bytes() : 0;
   for (const Candidate& candidate : shortlist_) {
+    log.progress("trying", entrants.size(), shortlist_.size());
     // Each form of the weights stays until the race is over. The likeliest winners have entered first.
     if (device_->is_host() && entrants.size() > 1 &&
         activations + static_cast<double>(trial.contender_bytes()) > most_host_trial_bytes) {

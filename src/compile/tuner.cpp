@@ -81,8 +81,12 @@ void run_contests(std::deque<Contest>& contests, Device& device, const Log& log)
   device.target().compile(kernels, log);
   const std::unique_ptr<Queue> queue = device.make_queue();
   for (size_t done = 0; done < open.size(); ++done) {
+    // One contest can take seconds, so it too may be cancelled.
+    const Log within{log.on_message, [&](std::string_view, size_t, size_t) {
+                       return !log.on_progress || log.on_progress("tuning", done, open.size());
+                     }};
     log.progress("tuning", done, open.size());
-    open[done]->run(*queue, log);
+    open[done]->run(*queue, within);
   }
   log.progress("tuning", open.size(), open.size());
 }
@@ -115,6 +119,7 @@ Tuning tune(const Graph& graph, const PlanOptions& options, Target& target, Devi
     while (family_of.size() >= schedule.stages[stage].end_group) ++stage;
     Family& family = *family_of.emplace_back(&families[group.signature()]);
     if (family.group != nullptr) continue;
+    log.progress("listing kernels", family_of.size() - 1, schedule.groups.size());
     family.group = &group;
     for (const std::vector<runtime::UsualSizes>& usual : stage_sizes) {
       Bindings sizes = runtime::sizes_of(group, usual[stage].sizes);
@@ -124,6 +129,7 @@ Tuning tune(const Graph& graph, const PlanOptions& options, Target& target, Devi
           sizes, &contests.emplace_back(group, sizes, rules, target, timed ? device : nullptr, cache));
     }
   }
+  log.progress("listing kernels", schedule.groups.size(), schedule.groups.size());
   if (device != nullptr) run_contests(contests, *device, log);
 
   const bool timed = device != nullptr && rules.effort > 0 && runnable;

@@ -135,8 +135,17 @@ Paths python_prefixes() {
     prefixes.insert(prefixes.end(), {parent(resolved(folder)), parent(parent(python))});
     break;
   }
-  for (std::string folder = parent(resolved("/proc/self/exe")); !folder.empty(); folder = parent(folder)) {
-    prefixes.push_back(folder + "/.venv");
+  // pip puts the command in its environment's bin, and the library among the packages.
+  const std::string program = resolved("/proc/self/exe");
+  Dl_info own{};
+  const std::string library =
+      dladdr(reinterpret_cast<void*>(&python_prefixes), &own) != 0 ? resolved(own.dli_fname) : "";
+  prefixes.push_back(parent(parent(program)));
+  if (const size_t end = library.rfind("/lib/python3"); end != std::string::npos)
+    prefixes.push_back(library.substr(0, end));
+  for (const std::string& file : {program, library}) {
+    for (std::string folder = parent(file); !folder.empty(); folder = parent(folder))
+      prefixes.push_back(folder + "/.venv");
   }
   if (const std::string home = environment("HOME"); !home.empty()) prefixes.push_back(home + "/.local");
   prefixes.emplace_back("/usr/local");  // Where Debian's python3 installs.

@@ -26,6 +26,7 @@ struct Unreached : std::exception {};
 struct Translation {
   const Model& model;
   Weights weights;
+  const Log& log;
   Witness* witness = nullptr;
   int64_t node_count = 0;
 
@@ -114,7 +115,12 @@ class Scope final : public Surroundings {
       wanted_.insert(node->captures.begin(), node->captures.end());
     }
     wanted_.erase("");
-    for (const NodeProto* node : nodes) translation_.witness != nullptr ? add_witnessed(*node) : add_or_blame(*node);
+    for (size_t done = 0; done < nodes.size();) {
+      translation_.witness != nullptr ? add_witnessed(*nodes[done]) : add_or_blame(*nodes[done]);
+      ++done;
+      // Within a body, a cancellation would be taken for that body's failure.
+      if (depth_ == 0) translation_.log.progress("importing", done, nodes.size());
+    }
   }
 
   /// Empty for a gap.
@@ -366,7 +372,7 @@ void translate(const ModelSource& source, const ImportOptions& options, const Lo
                      model.opset, newest_opset));
   }
   const auto inputs = add_model_inputs(model.graph, options, graph, witness);
-  Translation translation{model, Weights(source), witness};
+  Translation translation{model, Weights(source), log, witness};
   Foresight foresight(graph, options.answers);
   Scope scope(translation, foresight);
   for (const auto& [name, value] : inputs) value ? scope.define(name, value) : scope.give_up_on(name);
