@@ -8,7 +8,7 @@
 
 namespace kiln {
 
-/// Every node that Kiln cannot run, then every warning, each in the model's order. Fails only if the model cannot be
+/// Every node that Kiln cannot run, then every warning. Fails only if the model cannot be
 /// read at all, or the options do not fit it.
 std::vector<Remark> check_model(const ModelSource& source, const ImportOptions& options, const Log& log);
 

@@ -10,6 +10,9 @@
 namespace kiln {
 namespace {
 
+/// Every step is kept, so a small file could otherwise ask for any amount of memory.
+constexpr size_t most_worked_out_bytes = 256 << 20;
+
 bool has_open_attributes(const Op& op) {
   bool open = false;
   const auto look = [&]<class T>(std::string_view /*key*/, const T& field) {
@@ -140,6 +143,16 @@ Foresight::Known Foresight::work_out(Value x) {
     if (const auto& value = known_.at(input.id()).constant) inputs.push_back(*value);
   }
   if (inputs.size() == node.inputs.size() && !has_open_attributes(node.op)) {
+    if (count_of(x) > most_folded_elements / 64) {
+      size_t bytes = 0;
+      for (const auto& [id, each] : known_) {
+        if (each.constant && graph_.value(id).constant() == nullptr) bytes += each.constant->bytes().size;
+      }
+      if (bytes > most_worked_out_bytes) {
+        fail("the model works out more than {} of constants to decide its shapes; export it with them folded",
+             describe_bytes(most_worked_out_bytes));
+      }
+    }
     return {.constant = run(node.op, inputs, x.dtype(), x.shape())};
   }
   if (count_of(x) > most_followed_elements) return {};

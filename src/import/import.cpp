@@ -4,6 +4,7 @@
 #include <array>
 #include <cctype>
 #include <new>
+#include <set>
 
 #include "core/files.h"
 #include "import/onnx/survey.h"
@@ -71,6 +72,21 @@ void refuse_lookalikes(std::string_view bytes) {
   }
 }
 
+/// A model with a mistake often has it in every layer, so only the first few nodes are named.
+void warn_of(const std::vector<Remark>& remarks, const ModelSource& source, const Log& log) {
+  constexpr size_t most_named = 8;
+  std::set<std::string> said;
+  for (const Remark& remark : remarks) {
+    if (said.insert(remark.text()).second && said.size() <= most_named) {
+      log.warning(
+          strf("{}: {}{}", source.name, remark.severity == Severity::error ? "a run may fail at " : "", remark.text()));
+    }
+  }
+  if (said.size() > most_named) {
+    log.warning(strf("{}: `kiln check` lists {} more warnings", source.name, said.size() - most_named));
+  }
+}
+
 }  // namespace
 
 ModelSource ModelSource::from_file(const std::string& path) {
@@ -82,7 +98,9 @@ std::unique_ptr<Graph> import_model(const ModelSource& source, const ImportOptio
   try {
     refuse_lookalikes(source.bytes.view());
     Graph graph;
-    onnx::translate(source, options, log, graph);
+    const std::vector<Remark> remarks = onnx::translate(source, options, log, graph);
+    // With answers, this is a model that has been imported, and warned of, before.
+    if (options.answers.empty()) warn_of(graph.question ? onnx::survey(source, options, {}) : remarks, source, log);
     return without_dead_nodes(graph, graph.inputs());
   } catch (const Failure& failure) {
     throw failure.within(source.name);
@@ -94,10 +112,7 @@ std::unique_ptr<Graph> import_model(const ModelSource& source, const ImportOptio
 std::vector<Remark> survey_model(const ModelSource& source, const ImportOptions& options, const Log& log) {
   try {
     refuse_lookalikes(source.bytes.view());
-    std::vector<Remark> remarks = onnx::unknown_operators(onnx::read_model(source.bytes.view()));
-    Graph graph;
-    if (remarks.empty()) onnx::translate(source, options, log, graph);
-    return remarks;
+    return onnx::survey(source, options, log);
   } catch (const Failure& failure) {
     throw failure.within(source.name);
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <random>
 #include <utility>
 
 #include "graph/symbols.h"
@@ -23,14 +24,6 @@ Bindings every_symbol(const LoadedPlan& plan) {
 
 /// Points to memory that somebody else owns.
 Memory borrowed(std::byte* address) { return {Memory(), address}; }
-
-/// SplitMix64's output at a position.
-uint64_t seed_number(uint64_t position) {
-  uint64_t bits = position * 0x9E3779B97F4A7C15U;
-  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9U;
-  bits = (bits ^ bits >> 27) * 0x94D049BB133111EBU;
-  return bits ^ bits >> 31;
-}
 
 }  // namespace
 
@@ -115,7 +108,9 @@ void Interpreter::perform(const RunStage& instruction) {
 }
 
 void Interpreter::perform(const DrawSeed& instruction) {
-  const uint64_t seed = seed_number(++seeds_drawn_);
+  // The low half counts the draws, and the high half is this context's own. Operators with a fixed seed drop it.
+  if (seeds_drawn_ == 0) seeds_drawn_ = uint64_t{std::random_device()()} << 32;
+  const uint64_t seed = ++seeds_drawn_;
   hold(instruction.variable, pool_.take(sizeof seed));
   queue_.copy(contents_[instruction.variable].memory.get(), &seed, sizeof seed);
 }

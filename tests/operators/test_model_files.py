@@ -15,16 +15,13 @@ def refusal(kiln, folder, model, feed):
     return run(kiln, folder, model, feed, "--device", "cpu", status=2)[0].stderr
 
 
-def test_the_docs_list_exactly_the_supported_operators(kiln, tmp_path):
-    rows = [line.split("|")[2] for line in DOCS.read_text().splitlines() if re.match(r"\| \w.* \| `", line)]
-    listed = set(re.findall(r"`(\w+)`", " ".join(rows)))
-    every = listed | {schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == ""}
-    m = Model()
-    x = m.input(1)
-    for op in every:
-        getattr(m, op)(x)
-    unknown = set(re.findall(r"(\w+), in node", refusal(kiln, tmp_path, m.proto(), m.feed)))
-    assert every - unknown == listed
+def test_the_docs_give_every_operator_of_onnx_with_its_first_opset():
+    listed = dict(re.findall(r"^\| `(\w+)` \| (\d+|none)", DOCS.read_text(), re.MULTILINE))
+    first = {}
+    for schema in onnx.defs.get_all_schemas_with_history():
+        if schema.domain == "" and schema.since_version <= max(int(v) for v in listed.values() if v != "none"):
+            first[schema.name] = max(7, min(schema.since_version, first.get(schema.name, schema.since_version)))
+    assert [op for op in first if listed.get(op) not in (str(first[op]), "none")] == []
 
 
 @pytest.fixture
@@ -87,7 +84,6 @@ def test_external_data_must_be_whole_and_inside_the_folder(kiln, tmp_path, exter
         (lambda m, x: m.Relu(x, x), ["input 1", "not supported"]),
         (lambda m, x: m.Cast(x, to=onnx.TensorProto.STRING), ["string is not supported"]),
         (lambda m, x: m.Reshape(x, ints(4, -1)), ["f32[2, 3] must fill the shape [4, -1]"]),
-        (lambda m, x: m.Dropout(x, 0.5, True), ["training mode", "model.eval()"]),
         (lambda m, x: m.Gather(x, 2), ["index 2 must lie inside axis 0"]),
         (lambda m, x: m.Concat(x, m.input(3, 3), axis=1), ['input 1 "x1" is f32[3, 3]']),
     ],

@@ -1,74 +1,86 @@
-"""ONNX's own node tests. Kiln may refuse what the docs leave out, and must get all the rest right."""
+"""ONNX's own node tests, unchanged, through `kilnrt.backend`. They come in shares, for `pytest -n` to spread."""
 
 import re
 import warnings
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
-from onnx_models import difference, run
+from onnx_models import difference
 
-ADMITTED_REFUSALS = r"operators? (is|are) not supported|only tensors are supported|in training mode"
+pytestmark = pytest.mark.large
 
-DISAGREEMENTS = {
-    r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
-        "it counts the taps of a window that overhangs the padding, unlike ONNX Runtime"
-    ),
-    r"dft_inverse(_opset19)?$": "it expects its own rounding error of 2e-7 where the answer is 0",
-    r"small_(log_probability|loss)_float(32|64)": "Kiln gives 0 where the logarithm is below the epsilon of the type",
-}
+SHARES = 16
+
+LEFT_OUT = r"image_decoder|bernoulli|training_dropout(_default)?(_mask)?$"
+"""ImageDecoder's cases, and those that expect NumPy's random numbers."""
+
+DISAGREEMENTS = {}
+"""Cases whose expected values are at fault, each with the reason and the error that Kiln must stay within."""
 
 
 def plain(value):
-    """As an array, if it is a tensor of one of Kiln's types."""
+    """As an array, if it is a tensor of booleans or of numbers that take whole bytes."""
     if isinstance(value, onnx.TensorProto):
         value = numpy_helper.to_array(value)
-    if isinstance(value, np.ndarray | np.generic) and re.fullmatch(
-        r"bool|(u?int|b?float)(8|16|32|64)", value.dtype.name
-    ):
+    is_array = isinstance(value, np.ndarray | np.generic)
+    if is_array and re.fullmatch(r"bool|(u?int|b?float)(8|16|32|64)", value.dtype.name):
         return np.asarray(value)
     return None
 
 
-def fault_of(kiln, device, folder, case, inputs, outputs):
-    """None if the results are right, "refused" if that is admitted, or else what went wrong."""
-    model = onnx.ModelProto.FromString(case.model.SerializeToString())
-    feed = {declared.name: array for declared, array in zip(model.graph.input, inputs, strict=True)}
-    while True:
-        done, got = run(kiln, folder, model, feed, "--device", device, status=None)
-        # The cases pass shapes and axes as inputs, where exporters write constants.
-        needed = re.search(r"depends on the values in (.*);", done.stderr)
-        if got is not None or not needed:
-            break
-        for name in re.findall(r'"(.*?)"', needed[1]):
-            model.graph.initializer.append(numpy_helper.from_array(feed.pop(name), name))
-    if got is None:
-        return "refused" if done.returncode == 2 and re.search(ADMITTED_REFUSALS, done.stderr) else done.stderr
-    for declared, want in zip(model.graph.output, outputs, strict=True):
-        rtol = case.rtol
-        if want.dtype.name == "bfloat16":
-            # NumPy has no BF16, so it is saved as FP32. The tolerance is that of ONNX's own runner.
-            want, rtol = want.astype(np.float32), max(rtol, 2**-6)
-        if fault := difference(got[declared.name], want, rtol, case.atol):
-            return f"{declared.name} {fault}"
-    return None
+def in_default_domain(model):
+    return all(node.domain in ("", "ai.onnx") for node in model.graph.node)
 
 
-@pytest.mark.large
-def test_no_node_case_gives_a_wrong_answer(kiln, device, tmp_path):
+@pytest.fixture(scope="session")
+def cases():
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        cases = collect_testcases(None)
-    faults = {}
-    for case in cases:
+        every = collect_testcases(None)
+    chosen = []
+    for case in sorted(every, key=lambda case: case.name):
         inputs, outputs = ([plain(value) for value in values] for values in case.data_sets[0])
-        if all(array is not None for array in inputs + outputs) and not re.search("|".join(DISAGREEMENTS), case.name):
-            faults[case.name] = fault_of(kiln, device, tmp_path, case, inputs, outputs)
-    verdicts = list(faults.values())
-    print(f"{verdicts.count(None)} of {len(verdicts)} right, {verdicts.count('refused')} refused")
-    wrong = [f"{name}: {fault}" for name, fault in faults.items() if fault not in (None, "refused")]
-    assert not wrong, "\n".join(wrong)
-    assert verdicts.count(None) > 0.8 * len(verdicts)
+        is_plain = all(array is not None for array in inputs + outputs)
+        if is_plain and in_default_domain(case.model) and not re.search(LEFT_OUT, case.name):
+            chosen.append((case, inputs, outputs))
+    return chosen
+
+
+def fault_of(case, inputs, outputs, device, atol):
+    """What went wrong, or None."""
+    import kilnrt.backend
+
+    try:
+        results = kilnrt.backend.prepare(case.model, device.upper()).run(inputs)
+    except kilnrt.Error as error:
+        return str(error)
+    for declared, got, want in zip(case.model.graph.output, results, outputs, strict=True):
+        # ONNX's own runner allows BF16 this much.
+        rtol = max(case.rtol, 2**-6) if want.dtype.name == "bfloat16" else case.rtol
+        if fault := difference(np.asarray(got), want, rtol, atol):
+            return f"{declared.name} {fault}"
+    return None
+
+
+@pytest.mark.parametrize("share", range(SHARES))
+def test_node_cases_pass(cases, device, share):
+    faults = []
+    for case, inputs, outputs in cases[share::SHARES]:
+        atol = DISAGREEMENTS[case.name][1] if case.name in DISAGREEMENTS else case.atol
+        if fault := fault_of(case, inputs, outputs, device, atol):
+            faults.append(f"{case.name}: {fault}")
+    assert not faults, "\n".join(faults)
+
+
+def test_the_exceptions_are_few_and_documented(cases):
+    excepted = [case.name for case, _, _ in cases if case.name in DISAGREEMENTS]
+    print(f"{len(cases) - len(excepted)} of {len(cases)} cases of onnx {onnx.__version__} must pass as they are")
+    assert len(cases) > 1400
+    assert len(excepted) <= len(cases) / 100
+    docs = (Path(__file__).parents[2] / "docs/operators.md").read_text()
+    assert [name for name in DISAGREEMENTS if f"`{name}`" not in docs] == []

@@ -289,7 +289,7 @@ TEST_F(Stages, StackedValuesMustKeepTheirShape) {
   for (const int64_t limit : {0, 1}) expect_right(context, limit);
 }
 
-TEST_F(Stages, SeedsNeverRepeatAndEachContextHasTheSame) {
+TEST_F(Stages, SeedsNeverRepeatAndEachContextHasTheSameLowHalves) {
   const LoopBody body;
   body.output(yes(*body.graph));
   body.output(body.graph->add(Seed{}));
@@ -300,7 +300,7 @@ TEST_F(Stages, SeedsNeverRepeatAndEachContextHasTheSame) {
     Context context(engine);
     for (int run = 0; run < 3; ++run) {
       start(context, 0);
-      for (int64_t i = 0; i < 4; ++i) seeds.insert(context.output(0).integer_at(i));
+      for (int64_t i = 0; i < 4; ++i) seeds.insert(context.output(0).integer_at(i) & UINT32_MAX);
     }
   }
   EXPECT_EQ(seen[0].size(), 12);

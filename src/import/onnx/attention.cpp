@@ -51,6 +51,10 @@ Value attention_bias(Call& c, Value q, const Dim& keys, const Dim& past) {
   return bias;
 }
 
+double usual_scale(Call& c, Value q) {
+  return 1 / std::sqrt(static_cast<double>(c.fixed_size(q.dim(3), "the size of a head")));
+}
+
 Values attention(Call& c) {
   c.ignore({"softmax_precision"});
   const Value q = with_heads(c, c[0], "q_num_heads");
@@ -61,8 +65,7 @@ Values attention(Call& c) {
   Values results{{}, cached(1, 4), cached(2, 5), {}};
   const Value k = repeat_heads(results[1], q.dim(1));
   const Value v = cast(repeat_heads(results[2], q.dim(1)), q.dtype());
-  if (!c.has("scale") && !q.dim(3).is_constant()) fail("the size of a head must be fixed; fix it with --shape");
-  const double scale = c.has("scale") ? c.real("scale") : 1 / std::sqrt(static_cast<double>(q.dim(3).value()));
+  const double scale = c.has("scale") ? c.real("scale") : usual_scale(c, q);
   const double cap = c.real("softcap", 0);
   const int64_t stage = c.integer("qk_matmul_output_mode", 0);
   if (stage < 0 || stage > 3) fail("the attribute \"qk_matmul_output_mode\" must be 0 to 3, not {}", stage);

@@ -130,7 +130,7 @@ const Attribute& Call::read(std::string_view name, Kind kind) {
     if (attributes_[i].first != name) continue;
     const Attribute& attribute = *attributes_[i].second;
     if (attribute.kind != kind || (kind == Kind::graph && !attribute.graph)) {
-      fail("the attribute \"{}\" has the wrong type; export the model again", name);
+      refuse(strf("the attribute \"{}\" has the wrong type; export the model again", name));
     }
     attributes_read_[i] = true;
     return attribute;
@@ -162,7 +162,7 @@ std::string_view Call::choice(std::string_view name, std::initializer_list<std::
   const std::string_view value = has(name) ? text(name) : "";
   if (value.empty()) return *options.begin();
   if (std::ranges::find(options, value) == options.end()) {
-    fail("the attribute \"{}\" is \"{}\", but must be one of {}", name, value, join(options, ", "));
+    refuse(strf("the attribute \"{}\" is \"{}\", but must be one of {}", name, value, join(options, ", ")));
   }
   return value;
 }
@@ -174,7 +174,9 @@ Ints Call::integers(std::string_view name, std::optional<Ints> otherwise) {
 
 std::vector<double> Call::reals(std::string_view name) { return read(name, Kind::reals).reals; }
 
-Tensor Call::tensor(std::string_view name) { return around_.load(read(name, Kind::tensor).bytes); }
+Tensor Call::tensor(std::string_view name) { return around_.load(read(name, Kind::tensor).bytes, false); }
+
+Tensor Call::sparse_tensor(std::string_view name) { return around_.load(read(name, Kind::sparse).bytes, true); }
 
 DType Call::dtype(std::string_view name, std::optional<DType> otherwise) {
   const int64_t code = otherwise ? integer(name, 0) : integer(name);

@@ -19,7 +19,7 @@ class Surroundings {
   virtual Graph& graph() = 0;
   virtual Foresight& foresight() = 0;
   virtual int64_t opset() const = 0;
-  virtual Tensor load(std::string_view encoded) = 0;
+  virtual Tensor load(std::string_view encoded, bool is_sparse) = 0;
   /// Adds the nodes of a subgraph to the graph of `inside`, and returns its outputs: gaps for those not `wanted`.
   virtual Items run_graph(const GraphProto& body, Foresight& inside, const Items& arguments,
                           const std::vector<bool>& wanted) = 0;
@@ -40,6 +40,9 @@ class Call {
   int64_t opset() const { return around_.opset(); }
   int64_t output_count() const { return std::ssize(wanted_); }
   bool wants(size_t output) const { return output < wanted_.size() && wanted_[output]; }
+  /// Of what is more often a mistake of the export than meant.
+  void warn(std::string message) { warnings_.push_back(std::move(message)); }
+  const std::vector<std::string>& warnings() const { return warnings_; }
 
   // Inputs.
   bool has(size_t input);
@@ -64,6 +67,9 @@ class Call {
   int64_t fixed_size(const Dim& size, std::string_view what) const { return foresight().ask(Shape{size}, what)[0]; }
   /// The same tensor, with no open size.
   Value with_fixed_shape(Value x, std::string_view what) const { return foresight().fixed(x, what); }
+  Value with_fixed_last_axis(Value x, std::string_view what) const {
+    return reshape(x, sizes_between(x, 0, x.rank() - 1) + Shape{fixed_size(x.dim(-1), what)});
+  }
   /// A list that was the attribute `name` before opset `moved`, and has been an input since.
   std::optional<Shape> list(std::string_view name, int64_t moved, size_t input);
   std::optional<Ints> fixed_list(std::string_view name, int64_t moved, size_t input);
@@ -88,6 +94,7 @@ class Call {
   std::vector<double> reals(std::string_view name);
   Names texts(std::string_view name);
   Tensor tensor(std::string_view name);
+  Tensor sparse_tensor(std::string_view name);
   DType dtype(std::string_view name, std::optional<DType> otherwise = {});
   const GraphProto& body(std::string_view name);
   /// Adds the nodes of a body to the graph of `inside`. See `choose` and `build_loop`; for loops written in C++,
@@ -103,6 +110,7 @@ class Call {
   Items inputs_;
   Attributes attributes_;
   std::vector<bool> wanted_, inputs_read_, attributes_read_;
+  std::vector<std::string> warnings_;
 };
 
 }  // namespace kiln::onnx

@@ -103,25 +103,14 @@ Value shift(Call& c) {
   return is_signed_integer(plain.dtype()) ? where(c[0] < 0, ~apply(Fn::shift_right, {~c[0], c[1]}), plain) : plain;
 }
 
+/// Some operators on real numbers take integers too, and truncate their result.
+Value as_floating(Value x) { return is_floating(x.dtype()) ? x : cast(x, DType::f64); }
+
 Value shrink(Call& c) {
-  const Value x = cast(c[0], is_floating(c[0].dtype()) ? c[0].dtype() : DType::f64);
+  const Value x = as_floating(c[0]);
   const double bias = c.real("bias", 0);
   const double lambda = c.real("lambd", 0.5F);
   return cast(where(x < -lambda, x + bias, where(x > lambda, x - bias, 0)), c[0].dtype());
-}
-
-Values dropout(Call& c) {
-  c.ignore({"ratio", "seed", "is_test"});
-  const bool has_ratio = c.has(1);
-  if (c.has(2) && c.fixed_flag(c[2], "the training mode")) {
-    const std::optional<Tensor> ratio = has_ratio ? c.foresight().constant(c[1]) : std::nullopt;
-    if (!ratio || ratio->count() != 1 || ratio->real_at(0) != 0) {
-      fail("it is in training mode, and so random; call model.eval() before exporting");
-    }
-  }
-  if (!c.wants(1)) return {c[0]};
-  const Tensor kept = Tensor::of_integers(c.opset() < 10 ? c[0].dtype() : DType::boolean, {}, {1});
-  return {c[0], broadcast_to(constant(c.graph(), kept), c[0].shape())};
 }
 
 constexpr auto table = std::to_array<Operator>({
@@ -148,10 +137,9 @@ constexpr auto table = std::to_array<Operator>({
     {"Cos", unary<Fn::cos>},
     {"Cosh", unary<Fn::cosh>},
     {"Div", binary<Fn::div>},
-    {"Dropout", dropout},
     {"Elu", [](Call& c) { return elu(c[0], c.real("alpha", 1)); }},
     {"Equal", binary<Fn::equal>},
-    {"Erf", unary<Fn::erf>},
+    {"Erf", [](Call& c) { return cast(apply(Fn::erf, {as_floating(c[0])}), c[0].dtype()); }},
     {"Exp", unary<Fn::exp>},
     {"Expm1", [](Call& c) { return cast(exp_minus_1(widened(c[0])), c[0].dtype()); }},
     {"Floor", unary<Fn::floor>},

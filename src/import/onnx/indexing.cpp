@@ -24,10 +24,11 @@ Value gather_slices(Call& c) {
 
 Value gather_nd(Call& c) {
   const Value x = c[0];
-  const Value tuples = c[1];
-  const int last = tuples.rank() - 1;
+  expect_rank(c[1], 1, most_axes, "the indices");
+  const int last = c[1].rank() - 1;
+  const Value tuples = c.with_fixed_last_axis(c[1], "the length of an index");
   const int64_t batch_axes = c.integer("batch_dims", 0);
-  if (batch_axes < 0 || batch_axes > last || !tuples.dim(last).is_constant() || tuples.dim(last) == 0 ||
+  if (batch_axes < 0 || batch_axes > last || tuples.dim(last) == 0 ||
       tuples.dim(last).value() > x.rank() - batch_axes) {
     fail("{} with {} batch axes cannot index {}", tuples.type().text(), batch_axes, x.type().text());
   }

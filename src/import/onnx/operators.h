@@ -1,4 +1,4 @@
-// The importers of ONNX's default domain. docs/operators.md lists them, and a test keeps it in step.
+// The importers of ONNX's default domain. The table in docs/operators.md is made from these and coverage.cpp.
 #pragma once
 
 #include <span>
@@ -50,11 +50,17 @@ Family sampling_operators();
 Family attention_operators();
 Family quantize_operators();
 Family signal_operators();
+Family random_operators();
+Family stepwise_operators();
+Family packing_operators();
+Family gguf_operators();
+Family ngram_operators();
 
 /// Stretches the inputs of an operator that broadcasts them against each other.
 void stretch_inputs(std::string_view op, Items& inputs);
 
 /// Null if there is none.
 const Operator* find_operator(std::string_view name);
+Names operator_names();
 
 }  // namespace kiln::onnx

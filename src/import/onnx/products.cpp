@@ -26,6 +26,22 @@ Value gemm(Call& c) {
   return c.has(2) && beta != 0 ? y + scaled(fitted_to(c[2], y), beta) : y;
 }
 
+/// Each row of the input times each of the matrices that it chooses.
+Value grouped_product(Call& c) {
+  expect_rank(c[0], 2, 2, "the input");
+  expect_rank(c[1], 3, 3, "the weights");
+  expect_rank(c[2], 2, 2, "the indices of the groups");
+  const Value x = c[0];
+  const Value weights = c.flag("transB") ? swap_axes(c[1], 1, 2) : c[1];
+  const Value groups = cast(c[2], DType::i64);
+  c.graph().require(Check::Relation::equal, groups.dim(0), x.dim(0), "each row needs its indices");
+  // A few rows fetch their matrices. For more, it is cheaper to multiply by all and then choose.
+  const Value y = provably_at_most(product(groups.shape()), weights.dim(0))
+                      ? remove_axes(matmul(insert_axes(x, {1, 2}), gather(weights, groups, 0)), {2})
+                      : gather_at(matmul(x, weights), {groups, positions(c.graph(), x.dim(0), 0, 2)});
+  return c.has(3) ? y + fitted_to(gather(c[3], groups, 0), y) : y;
+}
+
 /// A tensor with a character for each axis. The axes of an ellipsis get the codes 1, 2, ... from the right.
 struct Labelled {
   Value value;
@@ -158,6 +174,7 @@ Value einsum(Call& c) {
 constexpr auto table = std::to_array<Operator>({
     {"Einsum", einsum},
     {"Gemm", gemm},
+    {"GroupedMatMul", grouped_product},
     {"MatMul", [](Call& c) { return matmul(c[0], c[1]); }},
 });
 

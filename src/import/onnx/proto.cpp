@@ -137,6 +137,7 @@ Attribute read_attribute(std::string_view bytes, int depth) {
       case 9: attribute.texts.push_back(field.bytes()), holds(Kind::texts); break;
       case 20: attribute.kind = static_cast<Kind>(std::clamp<int64_t>(field.integer(), 0, UINT8_MAX)); break;
       case 21: attribute.refers_to = field.bytes(); break;
+      case 22: attribute.bytes = field.bytes(), holds(Kind::sparse); break;
       default: break;
     }
   }
@@ -176,7 +177,12 @@ GraphProto read_graph(std::string_view bytes, int depth) {
       }
       case 11: graph.inputs.push_back(read_value_info(field.bytes())); break;
       case 12: graph.outputs.push_back(graph.declared_outputs.emplace_back(read_value_info(field.bytes())).name); break;
-      case 15: fail("sparse initializers are not supported; export the model with dense weights");
+      case 13: graph.declared_values.push_back(field.bytes()); break;
+      case 15: {
+        const std::string_view tensor = field.bytes();
+        graph.initializers.push_back({text_field(text_field(tensor, 1), 8), tensor, true});
+        break;
+      }
       default: break;
     }
   }
@@ -194,6 +200,7 @@ Function read_function(std::string_view bytes) {
       case 9: read_opset(field.bytes(), function.opset); break;
       case 10: function.domain = plain_domain(field.bytes()); break;
       case 11: function.defaults.push_back(read_attribute(field.bytes(), 0)); break;
+      case 12: function.body.declared_values.push_back(field.bytes()); break;
       case 13: function.overload = field.bytes(); break;
       default: break;
     }
@@ -259,6 +266,20 @@ TensorProto read_tensor(std::string_view bytes) {
     }
     return tensor;
   });
+}
+
+SparseTensorProto read_sparse_tensor(std::string_view bytes) {
+  return decoded([&] {
+    SparseTensorProto tensor{text_field(bytes, 1), text_field(bytes, 2), {}};
+    for (Fields field(bytes); field.next();) {
+      if (field.number() == 3) field.append_to(tensor.shape);
+    }
+    return tensor;
+  });
+}
+
+ValueInfo read_declaration(std::string_view bytes) {
+  return decoded([&] { return read_value_info(bytes); });
 }
 
 }  // namespace kiln::onnx

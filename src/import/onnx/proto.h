@@ -18,11 +18,11 @@ using Names = std::vector<std::string_view>;
 struct GraphProto;
 
 struct Attribute {
-  enum class Kind : uint8_t { undefined, real, integer, text, tensor, graph, reals, integers, texts };
+  enum class Kind : uint8_t { undefined, real, integer, text, tensor, graph, reals, integers, texts, sparse = 11 };
   std::string_view name;
   std::string_view refers_to;  ///< In a function: the caller's attribute that gives the value.
   Kind kind = Kind::undefined;
-  std::string_view bytes;  ///< A text, or an encoded TensorProto.
+  std::string_view bytes;  ///< A text, or an encoded TensorProto or SparseTensorProto.
   std::vector<double> reals;
   Ints integers;
   Names texts;
@@ -46,6 +46,7 @@ struct ValueInfo {
 struct Initializer {
   std::string_view name;
   std::string_view tensor;  ///< Encoded, so that one that is never used is never read.
+  bool is_sparse = false;
 };
 
 struct GraphProto {
@@ -54,6 +55,7 @@ struct GraphProto {
   std::vector<ValueInfo> inputs;
   Names outputs;
   std::vector<ValueInfo> declared_outputs;  ///< Not of a function.
+  Names declared_values;                    ///< Encoded, since only a check of the model reads them.
 };
 
 struct Function {
@@ -81,8 +83,15 @@ struct TensorProto {
   std::string_view location, offset, length;
 };
 
+struct SparseTensorProto {
+  std::string_view values, indices;  ///< Encoded.
+  Ints shape;
+};
+
 /// These fail if the bytes are damaged. The default domain comes as "".
 Model read_model(std::string_view bytes);
 TensorProto read_tensor(std::string_view bytes);
+SparseTensorProto read_sparse_tensor(std::string_view bytes);
+ValueInfo read_declaration(std::string_view bytes);
 
 }  // namespace kiln::onnx

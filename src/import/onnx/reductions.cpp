@@ -79,7 +79,7 @@ Value per_channel(Value vector, Value x) { return fitted_to(along_axis(vector, 1
 
 Values batch_norm(Call& c) {
   c.ignore({"is_test"});
-  const Value x = c[0];
+  const Value x = c[0].rank() == 1 ? insert_axes(c[0], {1}) : c[0];
   expect_rank(x, 2, most_axes, "the input");
   const DType wide = computed_as(x.dtype());
   const bool spatial = c.flag("spatial", true);
@@ -90,8 +90,12 @@ Values batch_norm(Call& c) {
   Value spread = operand(4);
   Values results(1);
   const double momentum = c.real("momentum", 0.9F);
-  if (c.flag("training_mode")) {
-    Ints axes = axes_between(1, x.rank());
+  // Before opset 14, it was the further outputs that meant training.
+  if (c.opset() < 14 ? c.output_count() > 1 : c.flag("training_mode")) {
+    c.warn(
+        "it is in training mode, so each sample's result depends on the rest of its batch; call model.eval() before "
+        "exporting");
+    Ints axes = axes_between(1, spatial ? x.rank() : 2);
     axes[0] = 0;
     const auto update = [&](Value& statistic, Value current, Value given) {
       results.push_back(cast(reshape(statistic * momentum + current * (1 - momentum), given.shape()), given.dtype()));
@@ -99,10 +103,14 @@ Values batch_norm(Call& c) {
     };
     update(centre, mean(widened(x), axes), c[3]);
     update(spread, variance(widened(x), axes), c[4]);
+    if (c.opset() < 14) {
+      results.push_back(cast(reshape(centre, c[3].shape()), x.dtype()));
+      results.push_back(cast(reshape(1 / sqrt(spread + epsilon_of(c)), c[4].shape()), x.dtype()));
+    }
   }
   const Value scale = operand(1) / sqrt(spread + epsilon_of(c));
   const Value shift = operand(2) - centre * scale;
-  results[0] = x * cast(scale, x.dtype()) + cast(shift, x.dtype());
+  results[0] = reshape(x * cast(scale, x.dtype()) + cast(shift, x.dtype()), c[0].shape());
   return results;
 }
 

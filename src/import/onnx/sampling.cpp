@@ -94,8 +94,8 @@ Value affine_grid(Call& c) {
 /// Samples each tap where its offset moves it, then multiplies by the weights.
 Value deformable_conv(Call& c) {
   const Value x = c[0];
-  const Value weights = c[1];
-  const Value plain = convolve(c, x, weights);  // Only for its window and its shape.
+  const Value plain = convolve(c, x, c[1]);  // Only for its window and its shapes.
+  const Value weights = plain.input(1);
   const Conv& conv = *plain.as<Conv>();
   const Window& window = conv.window;
   const int axes = window.rank();

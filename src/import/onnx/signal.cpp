@@ -1,4 +1,4 @@
-// Window functions, and Fourier transforms as matrix products.
+// Window functions, filter banks, and Fourier transforms as matrix products.
 #include <array>
 #include <numbers>
 
@@ -47,6 +47,7 @@ Value dft(Call& c) {
   Value x = c[0];
   expect_rank(x, 2, most_axes, "the input");
   const int last = x.rank() - 1;
+  x = c.with_fixed_last_axis(x, "the size of the last axis");
   int64_t axis = c.opset() < 20 ? c.integer("axis", 1) : -2;
   if (c.has(2)) axis = c.fixed_integers(reshape(c[2], {}), "the axis")[0];
   axis = resolve_axis(axis, x.rank());
@@ -68,7 +69,8 @@ Value dft(Call& c) {
 
 Value stft(Call& c) {
   expect_rank(c[0], 2, 3, "the signal");
-  const Value signal = c[0].rank() == 2 ? insert_axes(c[0], {2}) : c[0];
+  const Value signal =
+      c[0].rank() == 2 ? insert_axes(c[0], {2}) : c.with_fixed_last_axis(c[0], "the size of the last axis");
   const Dim step = c.size(c[1], "the frame step");
   const Dim length = c.has(3) ? c.size(c[3], "the frame length") : (c.has(2) ? product(c[2].shape()) : signal.dim(1));
   c.graph().require(Check::Relation::at_most, 1, step, "the frame step must be positive");
@@ -79,11 +81,30 @@ Value stft(Call& c) {
   return fourier(frames, length, c.flag("onesided", true) ? floor_div(length, 2) + 1 : length, false);
 }
 
+/// Triangles whose corners are evenly spaced in log(1 + hertz / 700), and then rounded down to bins.
+Value mel_weights(Call& c) {
+  const Dim bands = c.size(c[0], "the number of bands");
+  const Dim length = c.size(c[1], "the length of the transform");
+  const auto number = [&](size_t input) { return cast(reshape(c[input], {}), DType::f64); };
+  const Value low = log(number(3) / 700 + 1);
+  const Value step = (log(number(4) / 700 + 1) - low) / size_scalar(low, bands + 2);
+  const auto corner = [&](int64_t which) {
+    const Value hertz = (exp(cast(c.graph().add(Iota{bands, which}), DType::f64) * step + low) - 1) * 700;
+    return floor(hertz * size_scalar(hertz, length + 1) / number(2));
+  };
+  const Value bin = cast(positions(c.graph(), floor_div(length, 2) + 1, 0, 2), DType::f64);
+  const Value peak = corner(1);
+  const Value foot = where(bin < peak, corner(0), corner(2));
+  const Value weight = where(equal(bin, peak), scalar(bin, 1), (bin - foot) / abs(peak - foot));
+  return cast(max(where(peak < bin, -weight, weight), scalar(bin, 0)), c.dtype("output_datatype", DType::f32));
+}
+
 constexpr auto table = std::to_array<Operator>({
     {"BlackmanWindow", [](Call& c) { return cosine_window(c, 0.42, 0.5, 0.08); }},
     {"DFT", dft},
     {"HammingWindow", hamming_window},
     {"HannWindow", [](Call& c) { return cosine_window(c, 0.5, 0.5); }},
+    {"MelWeightMatrix", mel_weights},
     {"STFT", stft},
 });
 

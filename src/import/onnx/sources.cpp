@@ -21,6 +21,10 @@ Tensor constant_value(Call& c) {
     const Ints values = c.integers("value_ints");
     return Tensor::of_integers(DType::i64, {std::ssize(values)}, values);
   }
+  if (c.has("sparse_value")) return c.sparse_tensor("sparse_value");
+  if (c.has("value_string") || c.has("value_strings")) {
+    refuse("strings are not supported; turn the text into integers before the model");
+  }
   if (!c.has("value")) c.expect_all_read();  // Names the form that it has instead.
   return c.tensor("value");
 }

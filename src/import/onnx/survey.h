@@ -2,12 +2,12 @@
 
 #include <vector>
 
-#include "import/onnx/proto.h"
+#include "import/import.h"
 #include "import/remark.h"
 
 namespace kiln::onnx {
 
-/// The nodes whose operators Kiln lacks, in bodies and functions too.
-std::vector<Remark> unknown_operators(const Model& model);
+/// See `survey_model`.
+std::vector<Remark> survey(const ModelSource& source, const ImportOptions& options, const Log& log);
 
 }  // namespace kiln::onnx

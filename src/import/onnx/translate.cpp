@@ -7,6 +7,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "import/onnx/baked_sizes.h"
+#include "import/onnx/coverage.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/order.h"
 #include "import/onnx/weights.h"
@@ -26,9 +28,14 @@ struct Unreached : std::exception {};
 struct Translation {
   const Model& model;
   Weights weights;
+  BakedSizes baked_sizes;
   const Log& log;
   Witness* witness = nullptr;
   int64_t node_count = 0;
+  std::vector<Remark> warnings;
+  /// The failure under way is the whole model's, so not even a witness carries on.
+  bool hopeless = false;
+  std::set<const GraphProto*> looked_into;
 
   const Function* function_for(const NodeProto& node) const {
     const auto found = std::ranges::find_if(model.functions, [&](const Function& function) {
@@ -42,29 +49,35 @@ const Operator* importer_for(const NodeProto& node) { return node.domain.empty()
 
 /// Names every unknown operator at once, those in the functions that the nodes call too.
 void expect_known_operators(const Translation& translation, Nodes nodes) {
-  std::map<std::string, std::vector<std::string>> unknown;
+  std::map<std::string, Nodes> unknown;
   std::set<const Function*> entered;
   for (size_t i = 0; i < nodes.size(); ++i) {
     const NodeProto& node = *nodes[i];
     if (importer_for(node) != nullptr) continue;
     const Function* function = translation.function_for(node);
     if (function == nullptr) {
-      unknown[node.domain.empty() ? std::string(node.op) : strf("{}.{}", node.domain, node.op)].emplace_back(
-          name_of(node));
+      unknown[node.domain.empty() ? std::string(node.op) : strf("{}.{}", node.domain, node.op)].push_back(&node);
     } else if (entered.insert(function).second) {
       for (const NodeProto* inner : needed_in_order(function->body, function->body.outputs)) nodes.push_back(inner);
     }
   }
   if (unknown.empty()) return;
   std::string lines;
-  for (const auto& [op, names] : unknown) {
-    lines +=
-        strf("\n  {}, in node \"{}\"{}", op, names[0], names.size() == 1 ? "" : strf(" and {} more", names.size() - 1));
+  for (const auto& [op, users] : unknown) {
+    lines += strf("\n  {}, in node \"{}\"{}: {}", op, name_of(*users[0]),
+                  users.size() == 1 ? "" : strf(" and {} more", users.size() - 1),
+                  why_unsupported(users[0]->domain, users[0]->op));
   }
-  refuse(strf(
-      "{} not supported:{}\n  hint: export the model with the operators in docs/operators.md, or stop before these "
-      "nodes with --output",
-      unknown.size() == 1 ? "an operator is" : strf("{} operators are", unknown.size()), lines));
+  refuse(strf("{} not supported:{}\n  hint: `kiln check` lists every such node, and --output can stop before them",
+              unknown.size() == 1 ? "an operator is" : strf("{} operators are", unknown.size()), lines));
+}
+
+std::string specialising_warning(const std::string& why) {
+  return strf(
+      "the model is built on its first run, and again for each new answer, because {}; to build it at once, make that "
+      "a "
+      "constant with --set or --shape",
+      why);
 }
 
 /// The names of one graph, or of one call of a function.
@@ -76,7 +89,17 @@ class Scope final : public Surroundings {
   Graph& graph() override { return foresight_.graph(); }
   Foresight& foresight() override { return foresight_; }
   int64_t opset() const override { return opset_; }
-  Tensor load(std::string_view encoded) override { return translation_.weights.load(encoded); }
+
+  Tensor load(std::string_view encoded, bool is_sparse) override {
+    try {
+      return translation_.weights.load(encoded, is_sparse);
+    } catch (const Refusal&) {
+      throw;
+    } catch (const Failure&) {
+      translation_.hopeless = true;  // A file is missing or damaged.
+      throw;
+    }
+  }
 
   Items run_graph(const GraphProto& body, Foresight& inside, const Items& arguments,
                   const std::vector<bool>& wanted) override {
@@ -84,9 +107,7 @@ class Scope final : public Surroundings {
       refuse(strf("its body takes {} inputs, but is given {}; export the model again", body.inputs.size(),
                   arguments.size()));
     }
-    Scope inner = nested(inside);
-    inner.outer_ = this;
-    inner.arguments_ = arguments_;
+    Scope inner = scope_of_body(inside);
     for (size_t i = 0; i < arguments.size(); ++i) inner.define(body.inputs[i].name, arguments[i]);
     Names outputs = body.outputs;
     for (size_t i = 0; i < std::min(outputs.size(), wanted.size()); ++i) {
@@ -106,7 +127,7 @@ class Scope final : public Surroundings {
   void give_up_on(std::string_view name) { unreached_.insert(name); }
 
   void add_nodes(const GraphProto& body, const Names& outputs) {
-    for (const Initializer& initializer : body.initializers) initializers_[initializer.name] = initializer.tensor;
+    for (const Initializer& initializer : body.initializers) initializers_[initializer.name] = &initializer;
     const Nodes nodes = needed_in_order(body, outputs);
     if (translation_.witness == nullptr) expect_known_operators(translation_, nodes);
     wanted_.insert(outputs.begin(), outputs.end());
@@ -116,7 +137,7 @@ class Scope final : public Surroundings {
     }
     wanted_.erase("");
     for (size_t done = 0; done < nodes.size();) {
-      translation_.witness != nullptr ? add_witnessed(*nodes[done]) : add_or_blame(*nodes[done]);
+      translation_.witness != nullptr ? add_witnessed(body, *nodes[done]) : add_or_blame(*nodes[done]);
       ++done;
       // Within a body, a cancellation would be taken for that body's failure.
       if (depth_ == 0) translation_.log.progress("importing", done, nodes.size());
@@ -129,7 +150,7 @@ class Scope final : public Surroundings {
     if (unreached_.contains(name)) throw Unreached();
     if (const auto found = items_.find(name); found != items_.end()) return found->second;
     if (const auto found = initializers_.find(name); found != initializers_.end()) {
-      const Value value = constant(graph(), load(found->second));
+      const Value value = constant(graph(), load(found->second->tensor, found->second->is_sparse));
       value.node().origin.clear();
       define(name, value);
       return value;
@@ -147,12 +168,29 @@ class Scope final : public Surroundings {
  private:
   Scope nested(Foresight& inside) {
     if (depth_ >= deepest_nesting) {
+      translation_.hopeless = true;
       refuse(strf("calls are nested more than {} deep; a function must not call itself", deepest_nesting));
     }
     Scope inner(translation_, inside);
     inner.opset_ = opset_;
     inner.depth_ = depth_ + 1;
     inner.prefix_ = current_.at(0)->name + "/";
+    inner.tentative_ = tentative_;
+    return inner;
+  }
+
+  Scope scope_of_body(Foresight& inside) {
+    Scope inner = nested(inside);
+    inner.outer_ = this;
+    inner.arguments_ = arguments_;
+    return inner;
+  }
+
+  Scope scope_of(const Function& function, Attributes arguments) {
+    Scope inner = nested(foresight_);
+    if (function.opset != 0) inner.opset_ = function.opset;
+    inner.arguments_ = std::move(arguments);
+    for (const Attribute& attribute : function.defaults) inner.arguments_.emplace_back(attribute.name, &attribute);
     return inner;
   }
 
@@ -176,23 +214,73 @@ class Scope final : public Surroundings {
     }
   }
 
-  void add_witnessed(const NodeProto& node) {
-    Witness& witness = *translation_.witness;
-    const std::string name = prefix_ + std::string(name_of(node));
+  /// Tells the witness what `work` runs into. Returns whether it got through.
+  template <class Work>
+  bool witnessed(const NodeProto& node, Work work) {
+    const auto say = [&](Severity severity, const std::string& message) {
+      translation_.witness->remark({severity, prefix_ + std::string(name_of(node)), std::string(node.op), message});
+    };
     try {
-      return add(node);
+      work();
+      return true;
     } catch (const Unreached&) {
-      witness.skipped(node, name);
+      return false;
     } catch (const Unanswered& question) {
-      witness.asked(node, name, question.why);
+      if (!tentative_) say(Severity::warning, specialising_warning(question.why));
+    } catch (const Undecided&) {
+      if (!tentative_) throw;
     } catch (const Refusal& refusal) {
-      witness.refused(node, name, refusal);
+      if (translation_.hopeless) throw;
+      say(Severity::error, refusal.what());
     } catch (const Failure& failure) {
       // In a body, the node around it tries another way.
-      if (failure.fault() != Fault::input || foresight_.in_body()) throw;
-      witness.refused(node, name, failure);
+      if (failure.fault() != Fault::input || translation_.hopeless || (foresight_.in_body() && !tentative_)) throw;
+      if (!tentative_) say(Severity::error, failure.what());
     }
-    unreached_.insert(node.outputs.begin(), node.outputs.end());
+    return false;
+  }
+
+  void add_witnessed(const GraphProto& body, const NodeProto& node) {
+    if (witnessed(node, [&] { add(node); })) return;
+    witnessed(node, [&] { probe(node); });
+    for (const Attribute& attribute : node.attributes) {
+      if (attribute.graph) look_into(*attribute.graph, nullptr, node);
+    }
+    if (const Function* function = translation_.function_for(node)) look_into(function->body, function, node);
+    for (const std::string_view name : node.outputs) make_do_without(body, name);
+  }
+
+  /// Checks what it can of a node that lacks some of its inputs.
+  void probe(const NodeProto& node) {
+    std::vector<std::optional<Item>> inputs;
+    for (const std::string_view name : node.inputs)
+      inputs.push_back(is_lost(name) ? std::optional<Item>() : find(name));
+    const Operator* importer = importer_for(node);
+    const bool has_body = std::ranges::any_of(node.attributes, [](const Attribute& each) { return bool{each.graph}; });
+    if (importer == nullptr || has_body || std::ranges::all_of(inputs, &std::optional<Item>::has_value)) return;
+    translation_.witness->probe(*importer, *this, inputs, attributes_of(node), node.outputs.size());
+  }
+
+  /// Checks, once, a body or a function whose node failed, and so may not have come to it.
+  void look_into(const GraphProto& body, const Function* function, const NodeProto& node) {
+    if (!translation_.looked_into.insert(&body).second) return;
+    Scope inner = function != nullptr ? scope_of(*function, attributes_of(node)) : scope_of_body(foresight_);
+    inner.tentative_ = true;
+    const size_t checks = graph().checks.size();
+    for (const ValueInfo& input : body.inputs) inner.make_do_without(body, input.name);
+    inner.add_nodes(body, body.outputs);
+    graph().checks.resize(checks);
+  }
+
+  bool is_lost(std::string_view name) const {
+    if (unreached_.contains(name)) return true;
+    return !items_.contains(name) && !initializers_.contains(name) && outer_ != nullptr && outer_->is_lost(name);
+  }
+
+  void make_do_without(const GraphProto& body, std::string_view name) {
+    if (name.empty() || items_.contains(name)) return;
+    const Value stand_in = translation_.witness->stand_in(body, name, foresight_);
+    stand_in ? define(name, stand_in) : give_up_on(name);
   }
 
   Attributes attributes_of(const NodeProto& node) const {
@@ -211,6 +299,7 @@ class Scope final : public Surroundings {
   void add(const NodeProto& node) {
     const int64_t position = translation_.node_count++;
     if (position > most_inlined_nodes + std::ssize(translation_.model.graph.nodes)) {
+      translation_.hopeless = true;
       refuse(
           strf("the model's functions and bodies expand to more than {} nodes; split the model", most_inlined_nodes));
     }
@@ -218,9 +307,7 @@ class Scope final : public Surroundings {
         std::make_shared<SourceNode>(SourceNode{prefix_ + std::string(name_of(node)), std::string(node.op), position})};
     const Operator* importer = importer_for(node);
     const Function* function = importer == nullptr ? translation_.function_for(node) : nullptr;
-    if (importer == nullptr && function == nullptr) {
-      refuse("the operator is not supported; export the model with those in docs/operators.md");
-    }
+    if (importer == nullptr && function == nullptr) refuse(why_unsupported(node.domain, node.op));
     Items inputs;
     for (const std::string_view name : node.inputs) inputs.push_back(find(name));
     std::vector<bool> wanted;
@@ -233,7 +320,12 @@ class Scope final : public Surroundings {
       Call call(*this, std::move(inputs), attributes_of(node), wanted);
       results = (*importer)(call);
       call.expect_all_read();
-      if (translation_.witness != nullptr) translation_.witness->imported(node, current_[0]->name, call, results);
+      if (node.op == "Reshape" && !foresight_.in_body() && !tentative_) {
+        translation_.baked_sizes.examine(call, results[0].parts[0]);
+      }
+      for (const std::string& warning : call.warnings()) {
+        translation_.warnings.push_back({Severity::warning, current_[0]->name, std::string(node.op), warning});
+      }
     } else {
       results = call_function(*function, inputs, attributes_of(node));
     }
@@ -252,10 +344,7 @@ class Scope final : public Surroundings {
     if (inputs.size() > parameters.size())
       fail("the function takes {} inputs, not {}", parameters.size(), inputs.size());
     inputs.resize(parameters.size());
-    Scope inner = nested(foresight_);
-    if (function.opset != 0) inner.opset_ = function.opset;
-    inner.arguments_ = std::move(arguments);
-    for (const Attribute& attribute : function.defaults) inner.arguments_.emplace_back(attribute.name, &attribute);
+    Scope inner = scope_of(function, std::move(arguments));
     for (size_t i = 0; i < inputs.size(); ++i) inner.define(parameters[i].name, inputs[i]);
     return inner.run(function.body, function.body.outputs);
   }
@@ -264,12 +353,13 @@ class Scope final : public Surroundings {
   Foresight& foresight_;
   int64_t opset_;
   int depth_ = 0;
+  bool tentative_ = false;  ///< It may never run with these inputs, so only refusals count.
   Scope* outer_ = nullptr;
   Origin current_;        ///< The node that is being added.
   std::string prefix_;    ///< Of its nodes' names.
   Attributes arguments_;  ///< Of the function's call, then the function's defaults.
   std::unordered_map<std::string_view, Item> items_;
-  std::unordered_map<std::string_view, std::string_view> initializers_;
+  std::unordered_map<std::string_view, const Initializer*> initializers_;
   std::unordered_set<std::string_view> wanted_, unreached_;
 };
 
@@ -290,7 +380,7 @@ std::vector<std::pair<std::string_view, Value>> add_model_inputs(const GraphProt
       declared.push_back({name, dtype_of(input.element_type), input.axes});
     } catch (const Failure& failure) {
       if (witness == nullptr) throw failure.within(strf("input \"{}\"", name));
-      witness->refused_tensor("Input", name, failure);
+      witness->remark({Severity::error, name, "Input", failure.what()});
       inputs.emplace_back(input.name, Value());
       continue;
     }
@@ -336,7 +426,7 @@ void add_model_output(Scope& scope, std::string_view name, Witness* witness) {
     return;  // The witness has been told why.
   } catch (const Failure& failure) {
     if (witness == nullptr) throw failure.within(strf("output \"{}\"", name));
-    witness->refused_tensor("Output", name, failure);
+    witness->remark({Severity::error, std::string(name), "Output", failure.what()});
   }
 }
 
@@ -348,31 +438,15 @@ DType declared_dtype(const GraphProto& body, std::string_view output) {
 
 }  // namespace
 
-const Operator* find_operator(std::string_view name) {
-  static const auto by_name = [] {
-    std::unordered_map<std::string_view, const Operator*> all;
-    for (const Family family :
-         {elementwise_operators(), source_operators(), control_operators(), container_operators(),
-          recurrent_operators(), movement_operators(), indexing_operators(), scatter_operators(), selection_operators(),
-          running_operators(), reduction_operators(), product_operators(), window_operators(), resize_operators(),
-          sampling_operators(), attention_operators(), quantize_operators(), signal_operators()}) {
-      for (const Operator& each : family) all[each.name()] = &each;
-    }
-    return all;
-  }();
-  const auto found = by_name.find(name);
-  return found == by_name.end() ? nullptr : found->second;
-}
-
-void translate(const ModelSource& source, const ImportOptions& options, const Log& log, Graph& graph,
-               Witness* witness) {
+std::vector<Remark> translate(const ModelSource& source, const ImportOptions& options, const Log& log, Graph& graph,
+                              Witness* witness) {
   const Model model = read_model(source.bytes.view());
   if (model.opset > newest_opset) {
     log.warning(strf("{}: opset {} is newer than Kiln, so its operators are read as those of opset {}", source.name,
                      model.opset, newest_opset));
   }
   const auto inputs = add_model_inputs(model.graph, options, graph, witness);
-  Translation translation{model, Weights(source), log, witness};
+  Translation translation{model, Weights(source), BakedSizes(model.graph, graph), log, witness};
   Foresight foresight(graph, options.answers);
   Scope scope(translation, foresight);
   for (const auto& [name, value] : inputs) value ? scope.define(name, value) : scope.give_up_on(name);
@@ -384,9 +458,10 @@ void translate(const ModelSource& source, const ImportOptions& options, const Lo
     for (const std::string_view name : names)
       graph.question->outputs.emplace_back(name, declared_dtype(model.graph, name));
     graph.outputs.push_back({"answer", question.value});
-    return;
+    return translation.warnings;
   }
   for (const std::string_view name : names) add_model_output(scope, name, witness);
+  return translation.warnings;
 }
 
 }  // namespace kiln::onnx

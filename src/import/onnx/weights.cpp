@@ -4,14 +4,19 @@
 #include <array>
 #include <bit>
 #include <charconv>
+#include <cstring>
 #include <filesystem>
 
 #include "core/files.h"
+#include "import/control.h"
 
 namespace kiln::onnx {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "raw tensors are used as they lie in the file");
+
+/// A small file could otherwise ask for any amount of memory.
+constexpr int64_t most_densified_bytes = 1 << 30;
 
 namespace fs = std::filesystem;
 
@@ -63,22 +68,56 @@ DType dtype_of(int64_t element_type) {
   const bool named = element_type >= 0 && element_type < std::ssize(names);
   const std::string name = named ? std::string(names.at(element_type)) : strf("number {}", element_type);
   if (const auto dtype = dtype_named(name)) return *dtype;
-  fail(
+  refuse(strf(
       "the type {} is not supported; export the model with booleans, integers of 8 bits or more, or floats of 16 or "
       "more",
-      name);
+      name));
 }
 
-Tensor Weights::load(std::string_view encoded) {
+Tensor Weights::load(std::string_view encoded, bool is_sparse) {
+  if (is_sparse) return densified(read_sparse_tensor(encoded));
   const TensorProto proto = read_tensor(encoded);
   try {
     Tensor tensor = elements_of(proto);
     if (tensor.dtype() != DType::boolean) return tensor;
     // Any byte but 0 is true, and kernels count on 1.
     return Tensor(DType::u8, tensor.shape(), tensor.bytes()).converted(DType::boolean);
+  } catch (const Refusal& refusal) {
+    throw proto.name.empty() ? refusal : Refusal(refusal.within(strf("tensor \"{}\"", proto.name)));
   } catch (const Failure& failure) {
     throw proto.name.empty() ? failure : failure.within(strf("tensor \"{}\"", proto.name));
   }
+}
+
+Tensor Weights::densified(const SparseTensorProto& proto) {
+  const Tensor values = load(proto.values);
+  const Tensor indices = values.count() == 0 ? Tensor(DType::i64, {0}) : load(proto.indices);
+  // An index is either a position in the whole, or one along each axis.
+  const Ints limits = indices.shape().size() == 2 ? proto.shape : Ints{element_count(proto.shape)};
+  if (indices.dtype() != DType::i64 || indices.count() != values.count() * std::ssize(limits)) {
+    fail("a sparse tensor needs an i64 index for each of its values; export the model again");
+  }
+  const auto width = static_cast<int64_t>(size_of(values.dtype()));
+  const int64_t bytes = element_count({element_count(proto.shape), width});
+  if (bytes > most_densified_bytes - densified_bytes_) {
+    refuse(strf("the model's sparse tensors fill more than {} when made dense; export it with dense weights",
+                describe_bytes(most_densified_bytes)));
+  }
+  densified_bytes_ += bytes;
+
+  Tensor dense(values.dtype(), proto.shape);
+  auto* elements = static_cast<std::byte*>(dense.strided().data);
+  std::fill_n(elements, bytes, std::byte{0});
+  for (int64_t i = 0, next = 0; i < values.count(); ++i) {
+    int64_t position = 0;
+    for (const int64_t limit : limits) {
+      const int64_t index = indices.integer_at(next++);
+      if (index < 0 || index >= limit) fail("an index of a sparse tensor lies outside it; export the model again");
+      position = position * limit + index;
+    }
+    std::memcpy(elements + position * width, values.bytes().data.get() + i * width, width);
+  }
+  return dense;
 }
 
 Tensor Weights::elements_of(const TensorProto& proto) {

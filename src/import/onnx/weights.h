@@ -16,16 +16,18 @@ class Weights {
  public:
   explicit Weights(const ModelSource& source) : source_(source) {}
 
-  /// `encoded` is a TensorProto inside the model's bytes.
-  Tensor load(std::string_view encoded);
+  /// `encoded` is a TensorProto inside the model's bytes, or a SparseTensorProto, which is made dense.
+  Tensor load(std::string_view encoded, bool is_sparse = false);
 
  private:
+  Tensor densified(const SparseTensorProto& proto);
   Tensor elements_of(const TensorProto& proto);
   Blob external_bytes(const TensorProto& proto, size_t needed);
   const Blob& external_file(const std::string& location);
 
   const ModelSource& source_;
   std::map<std::string, Blob> files_;
+  int64_t densified_bytes_ = 0;
 };
 
 }  // namespace kiln::onnx

@@ -57,18 +57,39 @@ Window sliding_window(Call& c, Value x, const Ints& size) {
   return window;
 }
 
-Ints filter_size(Call& c, Value weights) {
+/// Kernels are made for one shape of weights.
+Value fixed_filters(Call& c, Value weights) {
   expect_rank(weights, 3, most_axes, "the weights");
-  if (!is_static(weights.shape()))
-    fail("the weights must have a fixed shape, not {}; fix it with --shape", describe(weights.shape()));
+  return c.with_fixed_shape(weights, "the shape of the weights");
+}
+
+Ints filter_size(Call& c, Value weights) {
   return c.integers("kernel_shape", evaluate(sizes_between(weights, 2, weights.rank())));
 }
 
 Value with_bias(Call& c, Value y) { return c.has(2) ? y + fitted_to(along_axis(c[2], 1, y.rank()), y) : y; }
 
+/// A depthwise convolution along time that carries its last samples from one run to the next.
+Values causal_conv(Call& c) {
+  const Value x = c[0];
+  expect_rank(x, 3, 3, "the input");
+  expect_rank(c[1], 3, 3, "the weights");
+  const Value weights = fixed_filters(c, c[1]);
+  const Window window{{weights.dim(2).value()}, {1}, {c.positive("dilation", 1)}, {0}, {0}};
+  const Dim history = (weights.dim(2) - 1) * window.dilation[0];
+  const Value past = c.has(3) ? c[3] : broadcast_to(scalar(x, 0), {x.dim(0), x.dim(1), history});
+  const Value samples = concat({past, x}, 2);
+  c.graph().require(Check::Relation::equal, past.dim(2), history, "the past state must cover the window");
+  const Value y =
+      with_bias(c, x.dim(2) == 0 ? x : c.graph().add(Conv{window, weights.dim(0).value()}, {samples, weights}));
+  const bool activated = c.choice("activation", {"none", "silu", "swish"}) != "none";
+  return {activated ? apply(Fn::silu, {y}) : y, slice(samples, 2, x.dim(2), history)};
+}
+
 Value conv_transpose(Call& c) {
   const Value x = c[0];
-  Window window = window_of(c, x, filter_size(c, c[1]));
+  const Value weights = fixed_filters(c, c[1]);
+  Window window = window_of(c, x, filter_size(c, weights));
   const int rank = window.rank();
   const Ints extra = per_axis(c, "output_padding", rank, 0);
   const Ints wanted = c.integers("output_shape", Ints{});
@@ -85,7 +106,7 @@ Value conv_transpose(Call& c) {
     }
     window.after[axis] += -Dim(extra[axis]);
   }
-  return with_bias(c, c.graph().add(ConvTranspose{window, c.positive("group", 1)}, {x, c[1]}));
+  return with_bias(c, c.graph().add(ConvTranspose{window, c.positive("group", 1)}, {x, weights}));
 }
 
 /// A transposed convolution in which each channel has one tap of weight 1.
@@ -172,6 +193,7 @@ Value lp_pool(Call& c) {
 
 constexpr auto table = std::to_array<Operator>({
     {"AveragePool", average_pool},
+    {"CausalConvWithState", causal_conv},
     {"Col2Im", columns_to_image},
     {"Conv", [](Call& c) { return with_bias(c, convolve(c, c[0], c[1])); }},
     {"ConvTranspose", conv_transpose},
@@ -182,6 +204,7 @@ constexpr auto table = std::to_array<Operator>({
 }  // namespace
 
 Value convolve(Call& c, Value x, Value weights) {
+  weights = fixed_filters(c, weights);
   return c.graph().add(Conv{sliding_window(c, x, filter_size(c, weights)), c.positive("group", 1)}, {x, weights});
 }
 

@@ -14,6 +14,8 @@ namespace {
 constexpr int64_t few_elements = 1 << 14;
 /// How large a result may be, if it is larger than its inputs.
 constexpr int64_t most_new_elements = 1 << 22;
+/// Once a graph has this much in constants that it worked out, no more may grow.
+constexpr size_t most_made_bytes = 256 << 20;
 /// About a second of the reference.
 constexpr double most_operations = 1 << 28;
 
@@ -168,6 +170,16 @@ Rewrite fold_number(Value x) {
   return single(x.graph(), {.dtype = x.dtype(), .real = real, .integer = result.integer}, x.rank());
 }
 
+/// The model's own weights come from no node.
+size_t bytes_made_before(Value x) {
+  size_t bytes = 0;
+  for (int id = 0; id < x.id() && bytes <= most_made_bytes; ++id) {
+    const Value each = x.graph().value(id);
+    if (each.constant() != nullptr && !each.node().origin.empty()) bytes += each.constant()->bytes().size;
+  }
+  return bytes;
+}
+
 Rewrite fold(Value x, const Usage& /*usage*/) {
   if (x.constant() != nullptr || x.as<Input>() != nullptr || !is_static(x.shape())) return {};
   const int64_t count = count_of(x);
@@ -191,6 +203,9 @@ Rewrite fold(Value x, const Usage& /*usage*/) {
   const auto repeats = [](const Strided& view) { return distinct_elements(view) < element_count(view.shape); };
   const bool repeated = (x.as<Reshape>() != nullptr || x.as<Map>() != nullptr) && std::ranges::any_of(inputs, repeats);
   if (count > std::max(read, repeated ? few_elements : most_new_elements)) return decline("it would grow too large");
+  if (count > std::max(read, few_elements) && bytes_made_before(x) > most_made_bytes) {
+    return decline("the constants have grown enough");
+  }
   if (operations(x) > most_operations) return decline("it would take too long");
   // Once it is split, each of its steps is quick.
   if (x.as<Map>() != nullptr && call_of(x).fn == Fn::input && count > few_elements) return {};
