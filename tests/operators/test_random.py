@@ -79,7 +79,7 @@ def test_bernoulli_and_multinomial(draw):
 def test_dropout_in_training_mode(draw):
     m = Model(n=COUNT)
     x = m.input("n", low=1, high=2)
-    fixed = m.Dropout(x, 0.25, True, results=2)
+    fixed = m.Dropout(x, 0.25, True, seed=7, results=2)
     on, off = (m.Dropout(x, m.given(np.float32(0.25)), m.given(np.array(mode)), results=2) for mode in (True, False))
     got = draw(m)
     for y, mask in [fixed, on]:

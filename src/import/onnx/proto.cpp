@@ -86,7 +86,10 @@ DeclaredAxis read_axis(std::string_view bytes) {
 }
 
 ValueInfo read_value_info(std::string_view bytes) {
-  const std::optional<std::string_view> tensor = find_field(text_field(bytes, 2), 1);
+  // An optional tensor is read as one that is always there.
+  const std::string_view type = text_field(bytes, 2);
+  const std::optional<std::string_view> optional = find_field(type, 9);
+  const std::optional<std::string_view> tensor = find_field(optional ? text_field(*optional, 1) : type, 1);
   ValueInfo info{.name = text_field(bytes, 1), .is_tensor = tensor.has_value()};
   for (Fields field(tensor.value_or("")); field.next();) {
     if (field.number() == 1) info.element_type = field.integer();

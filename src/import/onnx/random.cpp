@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 #include <numbers>
+#include <optional>
 
 #include "import/onnx/operators.h"
 
@@ -33,14 +34,15 @@ double just_below(double limit, DType dtype) {
   return rounded(limit - step);
 }
 
-/// Independent numbers in [0, 1), in f32 or f64.
-Value uniform_noise(Call& c, const Shape& shape, DType dtype) {
+/// Independent numbers in [0, 1), in f32 or f64. `given` stands in for the attribute "seed" where that is no float.
+Value uniform_noise(Call& c, const Shape& shape, DType dtype, std::optional<uint64_t> given = {}) {
+  if (!given && c.has("seed")) given = std::bit_cast<uint64_t>(c.real("seed"));
   Graph& graph = c.graph();
   // The low half of a Seed is the same series in every context.
-  const Value seed = graph.add(Seed{}) & word(graph, c.has("seed") ? UINT32_MAX : UINT64_MAX);
+  const Value seed = graph.add(Seed{}) & word(graph, given ? UINT32_MAX : UINT64_MAX);
   // The count of nodes so far tells this draw from every other in the graph.
   const Value own = split_mix(split_mix(seed, word(graph, 1)), word(graph, graph.nodes().size()));
-  const Value state = split_mix(own, word(graph, std::bit_cast<uint64_t>(c.real("seed", 0))));
+  const Value state = split_mix(own, word(graph, given.value_or(0)));
   const Value bits = split_mix(state, cast(reshape(positions(graph, product(shape)), shape), DType::u64));
   const Value unit = cast(apply(Fn::shift_right, {bits, word(graph, 11)}), dtype) * 0x1p-53;
   return min(unit, scalar(unit, just_below(1, dtype)));
@@ -118,7 +120,8 @@ Values dropout(Call& c) {
                "with --set, or call model.eval() before exporting");
   const Value wide = widened(x);
   const Value ratio = where(training, given ? cast(given, wide.dtype()) : scalar(wide, 0.5), 0);
-  const Value kept = ratio <= uniform_noise(c, x.shape(), wide.dtype());
+  const auto seed = c.has("seed") ? std::optional<uint64_t>(c.integer("seed")) : std::nullopt;
+  const Value kept = ratio <= uniform_noise(c, x.shape(), wide.dtype(), seed);
   return {cast(where(kept, wide / (1 - ratio), 0), x.dtype()), kept};
 }
 

@@ -376,7 +376,7 @@ std::vector<std::pair<std::string_view, Value>> add_model_inputs(const GraphProt
     const std::string name(input.name);
     if (weights.contains(name) && !options.constants.contains(name)) continue;
     try {
-      if (!input.is_tensor) fail("only tensors are supported, not sequences, maps or optionals; export it as tensors");
+      if (!input.is_tensor) fail("only tensors are supported, not sequences or maps; export it as tensors");
       declared.push_back({name, dtype_of(input.element_type), input.axes});
     } catch (const Failure& failure) {
       if (witness == nullptr) throw failure.within(strf("input \"{}\"", name));
