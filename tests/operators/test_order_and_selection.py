@@ -1,8 +1,10 @@
 """Scatters, selections, running sums, regions and bit casts, against ONNX Runtime or NumPy."""
 
+import re
 from itertools import product
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto
 from onnx_models import Model, difference, ints, reals, run
@@ -45,6 +47,17 @@ def test_scatters(kiln, device, tmp_path, k):
     flags = m.input(4, dtype=bool)
     m.ScatterND(flags, indices(m, 4, "k", 1), m.input("k", dtype=bool), reduction="add")
     assert_agrees(kiln, device, tmp_path, m)
+
+
+def test_expanded_indices_move_whole_rows(kiln, tmp_path):
+    m = Model(18, k=6)
+    rows = m.Expand(indices(m, 7, "k", 1, 1), ints(1, 4, 5), inner=True)
+    m.ScatterElements(m.input(7, 4, 5), rows, m.input("k", 4, 5))
+    onnx.save(m.proto(), tmp_path / "model.onnx")
+    profile = kiln(
+        "bench", tmp_path / "model.onnx", "--shape", "x0=6x1x1", "--profile", "--seconds", 0.01, "--effort", 0
+    )
+    assert re.search(r"Scatter +f32\[7, 20\]", profile.stdout)
 
 
 def test_old_opsets(kiln, device, tmp_path):

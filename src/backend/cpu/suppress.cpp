@@ -10,6 +10,15 @@ namespace {
 
 using Corners = std::array<float, 4>;
 
+/// To pass the threshold, another box must cover that share of each side of this one. So it reaches the corners that
+/// are moved inwards by that much, less a margin for rounding.
+Corners core_of(const Corners& box, float threshold) {
+  const float share = threshold > 0 ? 0.99F * threshold : 0;
+  const float down = share * (box[2] - box[0]);
+  const float across = share * (box[3] - box[1]);
+  return {box[0] + down, box[1] + across, box[2] - down, box[3] - across};
+}
+
 /// Loops of a fixed length and without branches, which the compiler turns into vectors.
 struct BoxBatch {
   static constexpr int size = 32;
@@ -19,11 +28,12 @@ struct BoxBatch {
     for (auto& line : corners) line.fill(NAN);
   }
 
-  bool touches(const Corners& box) const {
+  /// A cheap test that few pass. `core` comes from `core_of`.
+  bool reaches(const Corners& core) const {
     int any = 0;
     for (int i = 0; i < size; ++i) {
-      any |= int{corners[0][i] < box[2]} & int{corners[1][i] < box[3]} & int{box[0] < corners[2][i]} &
-             int{box[1] < corners[3][i]};
+      any |= int{corners[0][i] <= core[2]} & int{corners[1][i] <= core[3]} & int{core[0] <= corners[2][i]} &
+             int{core[1] <= corners[3][i]};
     }
     return any != 0;
   }
@@ -67,8 +77,8 @@ struct Suppression {
       const float* from = static_cast<const float*>(boxes.data) + image * boxes.strides[0] + number * boxes.strides[1];
       const int64_t step = boxes.strides[2];
       const Corners box{from[0], from[step], from[2 * step], from[3 * step]};
-      const auto suppresses = [&](const BoxBatch& batch) {
-        return batch.touches(box) && batch.overlaps(box, greatest_ratio);
+      const auto suppresses = [&, core = core_of(box, greatest_ratio)](const BoxBatch& batch) {
+        return batch.reaches(core) && batch.overlaps(box, greatest_ratio);
       };
       if (std::any_of(batches, batches + divide_up(kept, BoxBatch::size), suppresses)) continue;
       BoxBatch& batch = batches[kept / BoxBatch::size];

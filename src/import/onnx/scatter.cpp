@@ -98,8 +98,10 @@ Value scatter_elements(Call& c) {
   expect_update_shape(c[2], chosen.shape());
   // PyTorch moves whole rows by expanding their indices.
   int rank = data.rank();
-  while (rank - 1 > axis && chosen.dim(-1) == data.dim(rank - 1) && provably_at_most(1, chosen.dim(-1)) &&
-         is_repeated_along(chosen, rank - 1)) {
+  const auto moves_whole = [&](int at) {
+    return c[1].dim(at) == data.dim(at) && provably_at_most(1, data.dim(at)) && is_repeated_along(c[1], at);
+  };
+  while (rank - 1 > axis && moves_whole(rank - 1)) {
     --rank;
     chosen = remove_axes(slice(chosen, rank, 0, 1), {rank});
   }
