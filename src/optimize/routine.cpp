@@ -15,6 +15,9 @@ std::vector<int> variables_of(const Instruction& instruction, const std::vector<
       for (const Stage::Link& link : stages[each.stage].outputs) variables.push_back(link.variable);
     } else if constexpr (std::is_same_v<T, ReadBack>) {
       for (const ReadBack::Reading& reading : each.readings) variables.push_back(reading.variable);
+    } else if constexpr (std::is_same_v<T, Append>) {
+      variables = each.parts;
+      variables.push_back(each.variable);
     } else if constexpr (std::is_same_v<T, Branch> || std::is_same_v<T, Repeat>) {
       variables = each.arguments;
       for (const Handover& result : each.results) variables.push_back(result.variable);

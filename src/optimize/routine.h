@@ -61,6 +61,13 @@ struct ReadBack {
   std::vector<Reading> readings;
 };
 
+/// Lays the parts end to end. The first stays where it is if there is room behind it, so that a value which a loop
+/// keeps adding to is not copied each time.
+struct Append {
+  int variable = -1;
+  std::vector<int> parts;
+};
+
 /// The variable that takes a result of a branch or a loop.
 struct Handover {
   size_t index = 0;
@@ -89,7 +96,7 @@ struct Release {
   std::vector<int> variables;
 };
 
-using Instruction = std::variant<RunStage, DrawSeed, TestChecks, Receive, ReadBack, Branch, Repeat, Release>;
+using Instruction = std::variant<RunStage, DrawSeed, TestChecks, Receive, ReadBack, Append, Branch, Repeat, Release>;
 
 /// The model, or a body.
 struct Routine {

@@ -118,12 +118,19 @@ class Cutting {
     std::vector<const Node*> results;
   };
 
+  /// A carried value that the body adds to.
+  struct Growth {
+    Request whole;
+    std::vector<const Request*> parts;
+  };
+
   struct Round {
     std::vector<Receive> receives;
     std::vector<Check> checks;
     std::vector<Value> computed;  ///< Last first.
     std::vector<Request*> written;
     std::vector<std::pair<const Request*, ReadBack::Reading>> readings;
+    std::vector<const Growth*> growths;
     std::vector<const Call*> calls;
   };
 
@@ -276,6 +283,16 @@ class Cutting {
     }
   }
 
+  bool grows_at_its_end(size_t output) const {
+    const auto* loop = signature_.caller != nullptr ? std::get_if<Loop>(&signature_.caller->op) : nullptr;
+    const Value value = unwrapped(graph_.outputs[output].value);
+    const auto* concat = value.as<Concat>();
+    if (loop == nullptr || concat == nullptr || std::cmp_greater(output, loop->carried)) return false;
+    const auto is_outermost = [&](int axis) { return axis == concat->axis || value.dim(axis) != 1; };
+    return unwrapped(value.input(0)) == graph_.inputs()[output] &&
+           *std::ranges::find_if(signature_.outputs[output].order, is_outermost) == concat->axis;
+  }
+
   std::vector<const Request*> request_results() {
     const Node* caller = signature_.caller;
     std::vector<const Request*> results;
@@ -284,6 +301,12 @@ class Cutting {
       const size_t round = facts_[value.id()].ready;
       if (i == 0 && caller != nullptr && is_one_of<Loop>(caller->op)) {
         routine_.condition = number(value, round, caller->origin);
+      } else if (grows_at_its_end(i)) {
+        const Storage& storage = signature_.outputs[i];
+        Growth& growth = growths_.emplace_back(Growth{{.variable = assembly_.add_variable(value.type(), storage)}});
+        for (const Value part : unwrapped(value).node().inputs) growth.parts.push_back(request(part, round, storage));
+        rounds_[round].growths.push_back(&growth);
+        results.push_back(&growth.whole);
       } else {
         results.push_back(request(value, round, signature_.outputs[i], caller == nullptr ? static_cast<int>(i) : -1));
       }
@@ -395,6 +418,14 @@ class Cutting {
       instructions.emplace_back(TestChecks{holder});
     }
     emit_stage(round);
+    for (const Growth* growth : round.growths) {
+      Append append{growth->whole.variable};
+      for (const Request* part : growth->parts) {
+        append.parts.push_back(part->variable);
+        schedule_.variables[append.variable].storage.wide |= schedule_.variables[part->variable].storage.wide;
+      }
+      instructions.emplace_back(std::move(append));
+    }
     ReadBack read;
     for (auto& [requested, reading] : round.readings) {
       read.readings.emplace_back(std::move(reading)).variable = requested->variable;
@@ -470,6 +501,7 @@ class Cutting {
   std::vector<Facts> facts_;
   std::map<std::string, size_t> bound_;  ///< The first round in which each of this graph's symbols has its size.
   std::deque<Request> requests_;
+  std::deque<Growth> growths_;
   std::map<int, Call> calls_;
   std::deque<Round> rounds_;
   Routine routine_;

@@ -27,12 +27,6 @@ Memory borrowed(std::byte* address) { return {Memory(), address}; }
 
 }  // namespace
 
-/// The iterations' values of one result, end to end.
-struct Interpreter::Stack {
-  Content all;  ///< With the shape of one.
-  int64_t room = 0;
-};
-
 Interpreter::Interpreter(const LoadedPlan& plan, Queue& queue, PlaceOutput place_output)
     : plan_(plan),
       schedule_(plan.schedule),
@@ -187,22 +181,36 @@ void Interpreter::count(Memory& counter, int64_t iteration) {
   }
 }
 
-void Interpreter::push(Stack& stack, int variable, int64_t iteration, int64_t expected, const Origin& origin) {
-  const Content& next = contents_[variable];
-  if (iteration == 0) stack.all.shape = next.shape;
-  if (next.shape != stack.all.shape) {
+size_t Interpreter::bytes_in(int variable) const {
+  return element_count(contents_[variable].shape) * size_of(schedule_.variables[variable].storage.dtype);
+}
+
+void Interpreter::push(Pile& pile, int variable, int64_t expected) {
+  const size_t more = bytes_in(variable);
+  if (pile.memory == nullptr || (more > 0 && !pool_.extend(pile.memory, pile.bytes, more))) {
+    const size_t room = element_count({expected, static_cast<int64_t>(more)});
+    Memory larger = pool_.take(pile.bytes + more, std::max(room, 2 * pile.bytes));
+    if (pile.bytes > 0) queue_.copy(larger.get(), pile.memory.get(), pile.bytes);
+    pile.memory = std::move(larger);
+  }
+  if (more > 0) queue_.copy(pile.memory.get() + pile.bytes, contents_[variable].memory.get(), more);
+  pile.bytes += more;
+}
+
+void Interpreter::perform(const Append& instruction) {
+  Pile pile{contents_[instruction.parts[0]].memory, bytes_in(instruction.parts[0])};
+  for (size_t i = 1; i < instruction.parts.size(); ++i) push(pile, instruction.parts[i]);
+  hold(instruction.variable, std::move(pile.memory));
+}
+
+void Interpreter::stack(Pile& pile, int variable, int64_t iteration, int64_t expected, const Origin& origin) {
+  const Ints& shape = contents_[variable].shape;
+  if (iteration == 0) pile.each = shape;
+  if (shape != pile.each) {
     fail("{}: all iterations must give a stacked result one shape, but the first gave [{}] and iteration {} gave [{}]",
-         describe(origin), join(stack.all.shape, ", "), iteration, join(next.shape, ", "));
+         describe(origin), join(pile.each, ", "), iteration, join(shape, ", "));
   }
-  const auto element = static_cast<int64_t>(size_of(schedule_.variables[variable].storage.dtype));
-  const int64_t bytes = element_count(next.shape) * element;
-  if (iteration == stack.room) {
-    stack.room = std::max(expected, 2 * iteration);
-    Memory larger = pool_.take(element_count({stack.room, bytes}));
-    if (iteration * bytes > 0) queue_.copy(larger.get(), stack.all.memory.get(), iteration * bytes);
-    stack.all.memory = std::move(larger);
-  }
-  if (bytes > 0) queue_.copy(stack.all.memory.get() + iteration * bytes, next.memory.get(), bytes);
+  push(pile, variable, expected);
 }
 
 void Interpreter::perform(const Repeat& instruction) {
@@ -211,9 +219,9 @@ void Interpreter::perform(const Repeat& instruction) {
   const int64_t expected = body.condition == 1 ? limit : 1;
   std::vector<Content> carried;
   for (size_t i = 0; i < instruction.carried; ++i) carried.push_back(contents_[instruction.arguments[i]]);
-  std::map<size_t, Stack> stacks;
+  std::map<size_t, Pile> piles;
   for (const Handover& result : instruction.results) {
-    if (result.index >= instruction.carried) stacks.try_emplace(result.index);
+    if (result.index >= instruction.carried) piles.try_emplace(result.index);
   }
 
   Memory counter;
@@ -234,13 +242,17 @@ void Interpreter::perform(const Repeat& instruction) {
     follow(body);
     going = body.condition.evaluate(sizes_) != 0;
     for (size_t i = 0; i < carried.size(); ++i) carried[i] = contents_[body.results[i]];
-    for (auto& [index, stack] : stacks) push(stack, body.results[index], done, expected, instruction.origin);
+    for (auto& [index, pile] : piles) stack(pile, body.results[index], done, expected, instruction.origin);
     for (const int result : body.results) contents_[result].memory = nullptr;
   }
 
   for (const auto& [index, variable] : instruction.results) {
-    Content& content = contents_[variable] = index < carried.size() ? carried[index] : stacks.at(index).all;
-    if (index < carried.size()) continue;
+    Content& content = contents_[variable];
+    if (index < carried.size()) {
+      content = carried[index];
+      continue;
+    }
+    content = {piles.at(index).memory, piles.at(index).each};
     if (done == 0) content = {pool_.take(0), Ints(schedule_.variables[variable].type.rank() - 1, unshown)};
     content.shape.insert(content.shape.begin(), done);
   }

@@ -30,7 +30,12 @@ class Interpreter {
     Memory memory;
     Ints shape;
   };
-  struct Stack;
+  /// Tensors end to end.
+  struct Pile {
+    Memory memory;
+    size_t bytes = 0;
+    Ints each;  ///< The shape of all, if they are a loop's stacked values.
+  };
 
   void follow(const Routine& routine);
   void perform(const RunStage& instruction);
@@ -38,6 +43,7 @@ class Interpreter {
   void perform(const TestChecks& instruction);
   void perform(const Receive& instruction);
   void perform(const ReadBack& instruction);
+  void perform(const Append& instruction);
   void perform(const Branch& instruction);
   void perform(const Repeat& instruction);
   void perform(const Release& instruction);
@@ -45,7 +51,10 @@ class Interpreter {
   void hold(int variable, Memory memory);
   void bind(const Dim& symbol, int64_t size);
   void count(Memory& counter, int64_t iteration);
-  void push(Stack& stack, int variable, int64_t iteration, int64_t expected, const Origin& origin);
+  size_t bytes_in(int variable) const;
+  /// If the pile must move, it gets room for `expected` such tensors at least.
+  void push(Pile& pile, int variable, int64_t expected = 1);
+  void stack(Pile& pile, int variable, int64_t iteration, int64_t expected, const Origin& origin);
 
   const LoadedPlan& plan_;
   const StagedSchedule& schedule_;

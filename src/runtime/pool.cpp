@@ -28,8 +28,8 @@ size_t size_class(size_t bytes) {
   return (bytes + step - 1) / step * step;
 }
 
-Memory BlockPool::take(size_t bytes) {
-  const size_t size = size_class(bytes);
+Memory BlockPool::take(size_t bytes, size_t room) {
+  const size_t size = size_class(std::max(bytes, room));
   std::vector<Block>& blocks = blocks_[size];
   auto block = std::ranges::find_if(blocks, &Block::is_free);
   if (block == blocks.end()) {
@@ -46,6 +46,16 @@ Memory BlockPool::take(size_t bytes) {
   block->used = bytes;
   block->last_run = run_;
   return block->memory;
+}
+
+bool BlockPool::extend(const Memory& memory, size_t used, size_t more) {
+  for (auto sized = blocks_.lower_bound(used + more); sized != blocks_.end(); ++sized) {
+    const auto block = std::ranges::find(sized->second, memory, &Block::memory);
+    if (block == sized->second.end() || block->used != used) continue;
+    block->used += more;
+    return true;
+  }
+  return false;
 }
 
 void BlockPool::drop_unused_since(int64_t run) {

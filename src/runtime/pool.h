@@ -26,8 +26,11 @@ class BlockPool {
  public:
   BlockPool(Device& device, Queue& queue) : device_(device), queue_(queue) {}
 
-  /// The same requests get the same blocks in every run, so that recorded programs fit again.
-  Memory take(size_t bytes);
+  /// The same requests get the same blocks in every run, so that recorded programs fit again. The block has at least
+  /// `room` bytes, to be extended into.
+  Memory take(size_t bytes, size_t room = 0);
+  /// Takes the `more` bytes that follow the `used` at the start of a block, if it has them and nobody else has.
+  bool extend(const Memory& memory, size_t used, size_t more);
   void start_run() { ++run_; }
 
   size_t bytes_held() const;

@@ -152,6 +152,7 @@ class Rehearsal {
     }
   }
 
+  void perform(const Append& instruction) { settle_shape(instruction.variable); }
   static void perform(const DrawSeed& /*instruction*/) {}
   static void perform(const Release& /*instruction*/) {}
 

@@ -263,6 +263,29 @@ TEST_F(Stages, ALoopWithoutALimitGrowsWhatItCarriesAndStacks) {
   expect_right_everywhere({0, 70, 4});
 }
 
+TEST_F(Stages, WhatALoopAddsToIsNotCopiedEachTime) {
+  // Both start from one tensor, so only one of them can grow where that lies.
+  const Value start = relu(input({1, 2, 3}));
+  const LoopBody body;
+  const Value a = body.input({1, Dim::symbol("?a"), 3}), b = body.input({1, Dim::symbol("?b"), 3});
+  const Value row = body.weights({1, 1, 3}) * cast(body.iteration, DType::f32);
+  for (const Value each : {yes(*body.graph), concat({a, row}, 1), concat({b, row + 1, row}, 1)}) body.output(each);
+  const Value call = loop(size, body, 2, {start, start});
+  output(result(call, 0, {DType::f32, {1, Dim::symbol("?1"), 3}}, {1}));
+  output(result(call, 1, {DType::f32, {1, Dim::symbol("?2"), 3}}, {1}));
+  output(start * cast(size_value(*graph, Dim::symbol("?1")), DType::f32));
+  expect_right_everywhere({60, 0, 3});
+  EXPECT_LT(device->recordings, 20);
+}
+
+TEST_F(Stages, AValueThatGrowsAlongAnInnerAxisIsRight) {
+  const LoopBody body;
+  body.output(yes(*body.graph));
+  body.output(concat({body.input({2, Dim::symbol("?a")}), body.weights({2, 1})}, 1));
+  output(result(loop(size, body, 1, {input({2, 2})}), 0, {DType::f32, {2, Dim::symbol("?1")}}, {1}));
+  expect_right_everywhere({3});
+}
+
 TEST_F(Stages, LoopsNestAndMeasureAnewEachTime) {
   const Value x = input({6, 2});
   const LoopBody inner, outer;

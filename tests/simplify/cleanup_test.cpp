@@ -155,6 +155,15 @@ TEST(Views, ConcatLosesEmptyPartsAndNesting) {
   EXPECT_EQ(net.simplified({concat({concat({x, x}, 1), net.input({1, 6})}, 0)}), "Concat Concat");
 }
 
+TEST(Views, ASliceOfOnePartSkipsTheConcat) {
+  Net net;
+  const Value both = concat({net.input({2, Dim::symbol("n")}), net.input({2, 4})}, 1);
+  const Dim second = Dim::symbol("n");
+  EXPECT_EQ(net.simplified({slice(both, 1, 0, 1), slice(both, 1, second + 3, 2, -3)}), "");
+  EXPECT_EQ(net.simplified({slice(both, 1, second - 1, 2)}), "Concat");
+  EXPECT_EQ(net.simplified({slice(both, 1, 1, 1)}), "Concat");
+}
+
 TEST(Views, AGatherOfConsecutiveIndicesIsASlice) {
   Net net;
   const Value x = net.input({2, 5});

@@ -90,6 +90,26 @@ Rewrite flatten_concat(Value x, const Usage& usage) {
   return concat(parts, op->axis);
 }
 
+/// slice(concat(a, b))  →  slice(b), which need not wait for a.
+Rewrite view_of_one_part(Value x, const Usage& /*usage*/) {
+  const auto* view = x.as<Reindex>();
+  const auto* op = view != nullptr ? x.input(0).as<Concat>() : nullptr;
+  if (op == nullptr) return {};
+  const int64_t along = view->follows[op->axis];
+  const Dim reach = along < 0 ? 0 : (x.dim(along) - 1) * view->step[op->axis];
+  Reindex inner = *view;
+  Dim& start = inner.start[op->axis];
+  for (const Value part : x.input(0).node().inputs) {
+    const Dim& size = part.dim(op->axis);
+    const auto inside = [&](const Dim& place) {
+      return provably_at_most(0, place) && provably_at_most(place + 1, size);
+    };
+    if (inside(start) && inside(start + reach)) return x.graph().add(inner, {part});
+    start = start - size;
+  }
+  return {};
+}
+
 /// gather(x, broadcast(i))  →  broadcast(gather(x, i))
 Rewrite gather_before_broadcast(Value x, const Usage& /*usage*/) {
   if (x.as<Gather>() == nullptr) return {};
@@ -185,7 +205,7 @@ Rules movement() {
   return {{"idle node", drop_idle_node},         {"reshape of a reshape", compose_reshapes},
           {"view of a view", compose_reindexes}, {"view in order", reindex_in_order},
           {"flat concat", flatten_concat},       {"gather before broadcast", gather_before_broadcast},
-          {"gather as slice", gather_as_slice}};
+          {"gather as slice", gather_as_slice},  {"view of one part", view_of_one_part}};
 }
 
 }  // namespace kiln::rules
