@@ -1,6 +1,7 @@
 // Control nodes in the reference, in `simplify` and in plans.
 #include <algorithm>
 
+#include "compile/round_weights.h"
 #include "graph/builder.h"
 #include "optimize/simplify.h"
 #include "plan/plan.h"
@@ -187,6 +188,23 @@ TEST(Control, WeightsThatBodiesShareAreStoredOnce) {
     const Feed inputs{{"c", whole(taken, DType::boolean)}, {"x", floats({count}, ramp)}};
     EXPECT_EQ(reference::run(*reread(graph), inputs)[0].real_at(1), taken != 0 ? 5 : 3);
   }
+}
+
+TEST(Control, WeightsInBodiesAreRoundedToo) {
+  const auto product_with = [](double weight) {
+    auto body = std::make_shared<Graph>();
+    const Value x = body->add(Input{"x", {DType::f32, {2, 8}}});
+    body->outputs = {{"y", matmul(x, constant(*body, floats({8, 8}, std::vector(64, weight))))}};
+    return body;
+  };
+  Graph graph;
+  const Value c = graph.add(Input{"c", {DType::boolean, {}}});
+  const Value x = graph.add(Input{"x", {DType::f32, {2, 8}}});
+  const Value branch = graph.add(If{{product_with(0.5)}, {product_with(1e6)}}, {c, x});
+  graph.outputs = {{"y", graph.add(Result{0, x.type()}, {branch})}};
+  round_weights(graph, {.precision = Precision::fp16});
+  EXPECT_EQ(branch.as<If>()->then.graph->value(1).constant()->dtype(), DType::f16);
+  EXPECT_EQ(branch.as<If>()->otherwise.graph->value(1).constant()->dtype(), DType::f32);
 }
 
 TEST(Control, APlanLimitsNesting) {
