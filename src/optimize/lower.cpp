@@ -35,7 +35,7 @@ std::vector<int> count_users(const Graph& graph) {
 
 class Lowering {
  public:
-  Lowering(const Graph& graph, Precision precision, Border& border)
+  Lowering(const Graph& graph, Precision precision, PortStorage& border)
       : graph_(graph),
         options_{precision},
         border_(border),
@@ -315,7 +315,7 @@ class Lowering {
 
   const Graph& graph_;
   LowerOptions options_;
-  Border& border_;
+  PortStorage& border_;
   std::vector<int> users_;
   std::vector<bool> wide_;  ///< Whether an FP32 value is stored as such.
   std::vector<Placed> values_;
@@ -341,13 +341,13 @@ Storage port_storage(const Type& type, const LowerOptions& options) {
 }
 
 Schedule lower(const Graph& graph, const LowerOptions& options) {
-  Border border;
+  PortStorage border;
   for (const Value input : graph.inputs()) border.inputs.push_back(port_storage(input.type(), options));
   for (const Output& output : graph.outputs) border.outputs.emplace_back(port_storage(output.value.type(), options));
   return lower(graph, options.precision, border);
 }
 
-Schedule lower(const Graph& graph, Precision precision, Border& border) {
+Schedule lower(const Graph& graph, Precision precision, PortStorage& border) {
   return lowering::Lowering(graph, precision, border).run();
 }
 

@@ -29,14 +29,14 @@ struct Storage {
 Storage port_storage(const Type& type, const LowerOptions& options);
 
 /// The storage of a graph's inputs and outputs.
-struct Border {
+struct PortStorage {
   std::vector<Storage> inputs;
   std::vector<std::optional<Storage>> outputs;  ///< `lower` chooses those that are missing, and sets `wide` in all.
 };
 
 /// Chooses each value's storage type and layout, and fuses. The same graph and options give the same schedule.
 Schedule lower(const Graph& graph, const LowerOptions& options);
-Schedule lower(const Graph& graph, Precision precision, Border& border);
+Schedule lower(const Graph& graph, Precision precision, PortStorage& border);
 
 /// Whether the group only moves elements, perhaps to another storage type.
 bool is_copy(const Group& group);

@@ -13,7 +13,7 @@ int Assembly::add_variable(const Type& type, const Storage& storage, int output)
 
 RunStage Assembly::add_stage(const Graph& graph, const std::vector<int>& inputs, const std::vector<int>& outputs,
                              const std::vector<bool>& settled) {
-  Border border;
+  PortStorage border;
   for (const int input : inputs) border.inputs.push_back(schedule.variables[input].storage);
   for (size_t i = 0; i < outputs.size(); ++i) {
     border.outputs.push_back(settled[i] ? std::optional(schedule.variables[outputs[i]].storage) : std::nullopt);
