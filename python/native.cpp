@@ -1,9 +1,9 @@
 // kilnrt._native: the C ABI, call for call. Memory crosses as addresses, whose owners the Python code keeps alive.
 #include <nanobind/nanobind.h>
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 
 #include <array>
 #include <chrono>
@@ -11,7 +11,6 @@
 #include <cstring>
 #include <exception>
 #include <memory>
-#include <optional>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -54,7 +53,7 @@ void* pointer(uintptr_t address) { return reinterpret_cast<void*>(address); }
 template <class Handle, void (*destroy)(Handle*)>
 class Owner {
  public:
-  explicit Owner(Handle* handle) : handle_(handle, destroy) {}
+  explicit Owner(Handle* handle) : handle_(handle, Release{getpid()}) {}
   Handle* get() const { return handle_.get(); }
 
   /// What `create(arguments..., &handle)` makes.
@@ -66,7 +65,15 @@ class Owner {
   }
 
  private:
-  std::unique_ptr<Handle, void (*)(Handle*)> handle_;
+  /// A forked child would wait for ever for threads that stayed in its parent.
+  struct Release {
+    pid_t maker;
+    void operator()(Handle* handle) const {
+      if (getpid() == maker) destroy(handle);
+    }
+  };
+
+  std::unique_ptr<Handle, Release> handle_;
 };
 
 using Network = Owner<kiln_network, kiln_network_destroy>;

@@ -118,7 +118,8 @@ def build(model: Model | Network | Module, example_inputs: Any = None, **options
     if isinstance(model, Network):
         plan = model.build(**rest)
     else:
-        plan = Network.load(cast(Model, model), **only(rest, ModelOptions)).build(**rest)
+        network = Network.load(cast(Model, model), **only(rest, ModelOptions))
+        plan = network.build(**{key: rest[key] for key in rest if key not in ("shapes", "outputs", "constants")})
     return Engine(plan, **only(rest, EngineOptions))
 
 

@@ -1,6 +1,7 @@
 #include <cstdio>
 #include <fstream>
 #include <iterator>
+#include <optional>
 #include <thread>
 
 #include "public.h"
@@ -86,6 +87,17 @@ TEST(Logger, HearsMessagesAndCanCancel) {
 
   options.logger.on_progress = [](std::string_view, size_t, size_t) -> bool { throw std::domain_error("mine"); };
   EXPECT_THROW(kiln::build(network, options), std::domain_error);
+}
+
+TEST(Context, ATakenOutputOutlivesLaterRunsAndTheContext) {
+  std::optional<kiln::Context> context{kiln::Engine(digits_plan())};
+  EXPECT_TRUE(refused([&] { context->take_output("scores"); }, {"scores", "run the network first"}));
+  const Floats want = scores_for(*context, 2);
+  const kiln::Buffer taken = context->take_output("scores");
+  EXPECT_NE(scores_for(*context, 2, 1), want);
+  context.reset();
+  const auto* scores = static_cast<const float*>(taken.data());
+  EXPECT_EQ(Floats(scores, scores + taken.bytes() / sizeof(float)), want);
 }
 
 TEST(Context, ManyThreadsShareOneEngine) {

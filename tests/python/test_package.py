@@ -197,6 +197,27 @@ def test_results_outlive_later_runs_and_the_engine(device):
     assert results[0].flags.writeable
 
 
+def test_shapes_that_depend_on_data(device):
+    path = save_model(Path("m.onnx"), [helper.make_node("NonZero", ["x"], ["at"])], {"x": [9]}, ["at"])
+    engine = kilnrt.build(path, device=device, effort=0)
+    inputs = [(np.arange(9) < count).astype("f4") for count in (3, 0, 9, 1)]
+    for x, got in zip(inputs, [engine.run(x) for x in inputs], strict=True):
+        assert_same(got, {"at": np.array(x.nonzero())})
+    assert engine.run(inputs[0], out=np.zeros((1, 3), "i8"))["at"].tolist() == [[0, 1, 2]]
+    with pytest.raises(kilnrt.InputError, match=r"is int64\[1, 9\], but `out` gives int64\[1, 3\]"):
+        engine.run(inputs[2], out=np.zeros((1, 3), "i8"))
+
+
+def test_a_rank_that_depends_on_data(device):
+    node = helper.make_node("ReduceMax", ["x", "axes"], ["y"], keepdims=0)
+    model = onnx.load(save_model(Path("m.onnx"), [node], {"x": [2, 3, 4], "axes": (np.int64, ["n"])}, ["y"]))
+    model.opset_import[0].version = 18
+    engine, x = kilnrt.build(model, device=device, effort=0), normal(2, 3, 4)
+    assert engine.outputs[0].shape is None
+    for axes in ([1], [0, 2], [1]):
+        assert_same(engine.run(x, axes), {"y": x.max(tuple(axes))}, 0)
+
+
 def test_out_receives_results(model, engine):
     want = expected(model, conv_inputs())
     z = np.zeros(want["z"].shape[::-1], "f4").T
@@ -313,7 +334,7 @@ def test_progress_can_stop_a_build(model):
     calls = []
     kilnrt.build(model, on_progress=lambda *call: calls.append(call), **options)
     assert all(done <= total for _, done, total in calls)
-    assert "tuning" in {stage for stage, _, _ in calls}
+    assert {"importing", "simplifying", "tuning", "loading"} <= {stage for stage, _, _ in calls}
 
 
 INTERRUPTED = """
@@ -335,6 +356,24 @@ def test_ctrl_c_stops_a_long_build():
     command = [sys.executable, "-c", INTERRUPTED, echo_model(Path("m.onnx"), [1])]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stdout, done.stderr) == (0, "[1.]\n", "")
+
+
+FORKED = """
+import os, sys, time, numpy as np, kilnrt
+engine = kilnrt.build(sys.argv[1], device="cpu", threads=3, effort=0)
+x = np.ones((4, 3, 64, 64), "f4")
+want = engine.run(x, 1)["z"]
+time.sleep(0.05)  # The workers fall asleep.
+if os.fork() == 0:
+    print(np.array_equal(engine.run(x, 1)["z"], want))
+else:
+    print(os.wait()[1])
+"""
+
+
+def test_a_forked_child_runs_and_ends(model):
+    done = subprocess.run([sys.executable, "-c", FORKED, model], capture_output=True, text=True, timeout=120)
+    assert done.stdout == "True\n0\n", done.stderr
 
 
 def test_check_lists_every_problem(model):
