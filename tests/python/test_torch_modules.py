@@ -60,6 +60,13 @@ def test_arguments_and_results_keep_their_names(torch, exporter):
         np.testing.assert_allclose(value, want.numpy(), 1e-6, 1e-6, strict=True)
 
 
+def test_an_axis_stays_open_though_its_example_has_size_one(torch):
+    module = torch.nn.TransformerEncoderLayer(8, 2, 8, batch_first=True).eval()
+    engine = kilnrt.build(module, torch.randn(1, 5, 8), dynamic_axes={"src": {0: "batch", 1: "length"}}, **QUICK)
+    for x in (torch.randn(3, 7, 8), torch.randn(1, 1, 8)):
+        np.testing.assert_allclose(engine.run(x)["output"], module(x).detach(), 1e-4, 1e-5)
+
+
 def test_a_scripted_module_with_names_of_choice(torch):
     module, x = torch.jit.script(torch.nn.Linear(3, 2)), torch.randn(4, 3)
     got = kilnrt.build(module, (x,), input_names=["a"], output_names=["b"], **QUICK).run({"a": x})

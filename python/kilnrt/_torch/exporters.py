@@ -147,6 +147,7 @@ def export(
     with evaluating(module):
         flat.name_ports(input_names, output_names)
         axes = flat.open_axes(dynamic_axes or {})
+        flat.widen_examples(axes)
         result = at_first = attempt(flat, axes, first, exporters, path)
         tried, latest = first, at_first
         while isinstance(result, list) and (later := next_opset(tried, result, exporters)):

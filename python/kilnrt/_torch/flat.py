@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import operator
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -128,17 +129,38 @@ class Flat(torch.nn.Module):
         self.output_names = unique(chosen(output_names, unique(found), "output_names"), self.input_names)
 
     def open_axes(self, given: Mapping[Any, Any]) -> Axes:
-        """A bare {axis: name} is for every input that has that axis."""
-        ranks = {name: tensor.dim() for name, tensor in zip(self.input_names, self.examples, strict=True)}
-        if all(isinstance(key, int) for key in given):
-            given = {name: {a: dim for a, dim in given.items() if -rank <= a < rank} for name, rank in ranks.items()}
+        """A bare {axis: name} is for every input that has the first one's size along that axis."""
+        shapes = {name: tensor.shape for name, tensor in zip(self.input_names, self.examples, strict=True)}
+        bare = all(isinstance(key, int) for key in given)
+        sizes: dict[str, int] = {}
         axes: Axes = {}
-        for name, named in given.items():
+        for name, named in (dict.fromkeys(shapes, given) if bare else given).items():
             if name in self.output_names:
                 continue  # These follow from the inputs.
-            if name not in ranks:
-                raise InputError(f'dynamic_axes names "{name}", but the inputs are {", ".join(ranks)}')
-            if not isinstance(named, Mapping) or not all(-ranks[name] <= axis < ranks[name] for axis in named):
-                raise InputError(f'dynamic_axes must name some of the {ranks[name]} axes of "{name}", as in {{0: "n"}}')
-            axes[name] = {axis % ranks[name]: dim for axis, dim in named.items()}
+            if name not in shapes:
+                raise InputError(f'dynamic_axes names "{name}", but the inputs are {", ".join(shapes)}')
+            if not isinstance(named, Mapping):
+                raise InputError(f'dynamic_axes must name the axes of "{name}", as in {{0: "batch"}}')
+            shape = shapes[name]
+            for axis, dim in named.items():
+                if -len(shape) <= axis < len(shape) and sizes.setdefault(dim, shape[axis]) == shape[axis]:
+                    axes.setdefault(name, {})[axis % len(shape)] = dim
+                elif not bare:
+                    why = f'"{dim}" is {sizes[dim]} elsewhere' if dim in sizes else "there is no such axis"
+                    raise InputError(f'dynamic_axes opens axis {axis} of "{name}", which is {list(shape)}, but {why}')
         return axes
+
+    def widen_examples(self, axes: Axes) -> None:
+        """Exporters take an axis of size 1 for one that broadcasts, and drop it from their formulas."""
+        wide = list(self.examples)
+        for i, name in enumerate(self.input_names):
+            for axis in axes.get(name, {}):
+                wide[i] = torch.cat([wide[i]] * 2, axis) if wide[i].shape[axis] == 1 else wide[i]
+        if all(map(operator.is_, wide, self.examples)):
+            return
+        self.examples = tuple(wide)
+        try:
+            self.call(self.fresh_examples())
+        except Exception as error:
+            advice = "give examples that are longer than 1 along each open axis"
+            raise InputError(f"{type(self.module).__name__} fails once an open axis grows: {error}; {advice}") from error
