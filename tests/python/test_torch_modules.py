@@ -116,12 +116,21 @@ def test_check_names_an_operator_that_no_opset_has(torch, exporter):
     assert "no opset will do" in finding.message
 
 
-def test_a_branch_on_data_is_named_even_if_a_trace_would_hide_it(torch):
-    module = nested(torch, lambda self, x: x if x.sum() > 1 else -x)
-    assert [each.node for each in kilnrt.check(module, torch.ones(4), exporter="dynamo").unsupported] == ["head.1"]
-    (warning,) = kilnrt.check(module, torch.ones(4)).warnings
-    assert warning.node == "head.1"
-    assert "torch.cond" in warning.message
+def test_a_trace_that_would_keep_the_examples_values_must_be_asked_for(torch):
+    module, x = nested(torch, lambda self, x: x if x.sum() > 1 else -x), torch.ones(4)
+    with pytest.raises(kilnrt.InputError, match=r'(?s)"head\.1".*torch.cond.*test_torch_modules.py:\d+'):
+        kilnrt.build(module, x, **QUICK)
+    (warning,) = kilnrt.check(module, x, exporter="torchscript").warnings
+    assert "test_torch_modules.py:" in warning.message
+
+
+def test_a_trace_stands_in_where_only_a_size_stops_the_other_exporter(torch):
+    def forward(self, x):
+        found = x[x > 0]
+        return found * 2 if found.numel() < 1000 else found + found
+
+    engine = kilnrt.build(function_module(torch, forward), torch.ones(4), **QUICK)
+    assert engine.run(torch.tensor([1.0, -1, 0, 3]))["output"].tolist() == [2, 6]
 
 
 def test_check_warns_of_training_mode(torch):

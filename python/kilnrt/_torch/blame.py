@@ -6,7 +6,7 @@ import ast
 import re
 import traceback
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ import torch
 
 from .._report import Finding
 
+Line = tuple[str, int]
 OPERATOR = re.compile(r"'(\w+::\w+)'|operator (\w+::\w+)")
 LATER_OPSET = re.compile(r"(?:added in version|try opset version) (\d+)")
 STYLE = re.compile(r"\x1b\[\d+m")
@@ -28,6 +29,7 @@ class Failure:
     operator: str = ""
     opset: int | None = None  # What the exporter says would do.
     in_python: bool = True  # It came before any operator was translated, so the opset has no part in it.
+    lines: set[Line] = field(default_factory=set)  # The calls that led to it.
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -57,7 +59,8 @@ def failure_of(error: BaseException, exporter: str, module: Any) -> Failure:
     chain = list(causes(error))
     reason = next(iter(STYLE.sub("", str(chain[-1])).strip().splitlines()), type(chain[-1]).__name__)
     failure = Failure(exporter, reason[:400])
-    for frame, _ in (each for cause in chain for each in traceback.walk_tb(cause.__traceback__)):
+    for frame, number in (each for cause in chain for each in traceback.walk_tb(cause.__traceback__)):
+        failure.lines.add((frame.f_code.co_filename, number))
         node, this = frame.f_locals.get("node"), frame.f_locals.get("self")
         if id(this) in names:
             failure.submodule = names[id(this)]
@@ -80,7 +83,7 @@ def failure_of(error: BaseException, exporter: str, module: Any) -> Failure:
 
 def culprit(failures: list[Failure]) -> Failure:
     """The one that says most. TorchScript's operator is the user's own, not a part of its decomposition."""
-    return max(reversed(failures), key=lambda each: (bool(each.operator), bool(each.submodule)))
+    return max(reversed(failures), key=lambda each: (bool(each.operator), bool(each.submodule), bool(each.lines)))
 
 
 def in_training_mode(module: Any) -> list[Finding]:

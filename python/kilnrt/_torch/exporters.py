@@ -18,6 +18,7 @@ from .._export import Export, ExportError
 from .._report import Finding
 from .blame import Failure, culprit, failure_of
 from .flat import Axes, Flat, evaluating
+from .traces import branch_on_data, doubtful_lines, warning_of
 
 try:
     import onnx
@@ -31,7 +32,8 @@ OPSETS = {"dynamo": range(18, 24), "torchscript": range(7, 21)}
 @contextmanager
 def quietly() -> Iterator[list[warnings.WarningMessage]]:
     """The exporters say much about themselves. What matters of it reaches the user as findings."""
-    loggers = {logger: logger.level for logger in map(logging.getLogger, ("torch.onnx", "onnxscript", "onnx_ir"))}
+    names = ("torch.onnx", "torch.fx.experimental.symbolic_shapes", "onnxscript", "onnx_ir")
+    loggers = {logger: logger.level for logger in map(logging.getLogger, names)}
     try:
         for logger in loggers:
             logger.setLevel(logging.ERROR)
@@ -89,18 +91,6 @@ def is_scripted(flat: Flat) -> bool:
     return any(isinstance(part, torch.jit.ScriptModule) for part in flat.modules())
 
 
-def baked_values(caught: list[warnings.WarningMessage], failures: list[Failure]) -> list[Finding]:
-    """A trace keeps the way that the example took through Python's own branches."""
-    places = [f"{Path(each.filename).name}:{each.lineno}" for each in caught if "to a Python" in str(each.message)]
-    if not places:
-        return []
-    message = (
-        f"the export is a trace, which keeps the example's value wherever a tensor or a size becomes a Python value "
-        f"({', '.join(dict.fromkeys(places))}); if other inputs would differ there, use torch.where or torch.cond"
-    )
-    return [Finding(culprit(failures).submodule if failures else "", "", message)]
-
-
 def attempt(flat: Flat, axes: Axes, opset: int, exporters: list[str], path: Path) -> Export | list[Failure]:
     failures: list[Failure] = []
     for exporter in exporters:
@@ -112,7 +102,11 @@ def attempt(flat: Flat, axes: Axes, opset: int, exporters: list[str], path: Path
             except Exception as error:
                 failures.append(failure_of(error, exporter, flat.module))
             else:
-                return Export(path, opset, warnings=baked_values(caught, failures))
+                lines = doubtful_lines(caught)
+                if failures and (line := branch_on_data(flat, lines, failures[0])):
+                    advice = 'give exporter="torchscript" if that is right for every input'
+                    return [*failures, Failure(exporter, f"it would keep the example's value at {line}; {advice}")]
+                return Export(path, opset, warnings=warning_of(lines, failures))
     return failures
 
 
@@ -156,8 +150,10 @@ def export(
 
     if isinstance(result, list):
         assert isinstance(latest, list)
-        advice = "no opset will do; rewrite it with other operators, or leave it out and run it in PyTorch"
-        raise ExportError(finding_of(latest, f"does not export, and {advice}"))
+        means = (
+            "tensor operations, such as torch.where or torch.cond" if culprit(latest).in_python else "other operators"
+        )
+        raise ExportError(finding_of(latest, f"does not export, and no opset will do; write it with {means}"))
     if isinstance(at_first, list):
         finding = finding_of(at_first, f"does not export with opset {first}; it needs opset {result.opset}")
         if opset is not None:

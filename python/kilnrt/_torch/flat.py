@@ -163,4 +163,6 @@ class Flat(torch.nn.Module):
             self.call(self.fresh_examples())
         except Exception as error:
             advice = "give examples that are longer than 1 along each open axis"
-            raise InputError(f"{type(self.module).__name__} fails once an open axis grows: {error}; {advice}") from error
+            raise InputError(
+                f"{type(self.module).__name__} fails once an open axis grows: {error}; {advice}"
+            ) from error
