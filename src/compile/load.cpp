@@ -18,7 +18,7 @@ std::shared_ptr<const runtime::Engine> load_own_graph(const PlanData& plan, cons
     why = "it was built with another version's kernels";
     if (tuning.revision != target.revision()) continue;
     try {
-      auto engine = std::make_shared<const runtime::Engine>(plan, tuning, device);
+      auto engine = std::make_shared<const runtime::Engine>(plan, tuning, device, log);
       if (engine->missing_kernels() > 0) {
         log.warning(
             strf("{} of the plan's kernels cannot run here, so others stand in; see `kiln doctor`, or build "
@@ -34,7 +34,7 @@ std::shared_ptr<const runtime::Engine> load_own_graph(const PlanData& plan, cons
                    device->description(), why));
   TimingCache cache(timing_cache, log);
   const Tuning tuning = tune(*plan.graph, plan.options, target, device.get(), cache, false, log);
-  return std::make_shared<const runtime::Engine>(plan, tuning, device);
+  return std::make_shared<const runtime::Engine>(plan, tuning, device, log);
 }
 
 }  // namespace

@@ -255,6 +255,7 @@ bool Rewriter::once(const Rules& rules) {
 
 void Rewriter::repeat(const Rules& rules) {
   for (int pass = 0; pass < most_passes; ++pass) {
+    log_.progress("simplifying", pass, most_passes);
     if (!once(rules)) break;
   }
 }

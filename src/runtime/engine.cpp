@@ -112,7 +112,7 @@ const LoadedKernel& LoadedPlan::kernel_for(size_t group, const Bindings& sizes) 
   return *best;
 }
 
-Engine::Engine(const PlanData& plan, const Tuning& tuning, std::shared_ptr<Device> device)
+Engine::Engine(const PlanData& plan, const Tuning& tuning, std::shared_ptr<Device> device, const Log& log)
     : state_(std::make_shared<State>()) {
   State& state = *state_;
   state.device = std::move(device);
@@ -136,6 +136,7 @@ Engine::Engine(const PlanData& plan, const Tuning& tuning, std::shared_ptr<Devic
   for (size_t stage = 0; stage < guessed.size(); ++stage) {
     for (size_t i = state.kernels.size(); i < state.schedule.stages[stage].end_group; ++i) {
       state.kernels.push_back(load_kernels(state, state.schedule.groups[i], tuning.picks[i], guessed[stage].sizes));
+      log.progress("loading", i + 1, state.schedule.groups.size());
     }
   }
   for (Buffer& buffer : state.schedule.buffers) buffer.constant = {};

@@ -22,7 +22,7 @@ class VaryingContext;
 class Engine {
  public:
   /// `tuning` must suit the device (see `compile/load.h`). Nothing of the plan's file is kept.
-  Engine(const PlanData& plan, const Tuning& tuning, std::shared_ptr<Device> device);
+  Engine(const PlanData& plan, const Tuning& tuning, std::shared_ptr<Device> device, const Log& log = {});
   /// For a plan that is specialised on first use; see `variants.h`.
   explicit Engine(std::unique_ptr<const Variants> variants);
   ~Engine();
