@@ -1,5 +1,6 @@
-// Graphs in which the host takes part, on the simulated GPU and on the CPU.
+// Graphs in which the host takes part, on the simulated GPU, the CPU, and a real GPU if there is one.
 #include <cstring>
+#include <random>
 #include <set>
 
 #include "backend/devices.h"
@@ -40,6 +41,15 @@ Value first_rows(Value x, const Dim& count) {
   return slice(x, 0, 0, count);
 }
 
+std::vector<std::shared_ptr<Device>> with_real_devices(const std::shared_ptr<Device>& simulated) {
+  std::vector<std::shared_ptr<Device>> devices{simulated, open_cpu(1)};
+  try {
+    devices.push_back(open_cuda());
+  } catch (const Failure&) {  // NOLINT(bugprone-empty-catch): then there is none.
+  }
+  return devices;
+}
+
 /// A loop's body, with its iteration.
 struct LoopBody : Net {
   Value iteration = input({}, DType::i64);
@@ -69,7 +79,7 @@ class Stages : public ::testing::Test, public Net {
   }
 
   void expect_right_everywhere(const Ints& numbers, const Bindings& sizes = {}) {
-    for (const std::shared_ptr<Device>& each : {std::shared_ptr<Device>(device), open_cpu(1)}) {
+    for (const std::shared_ptr<Device>& each : with_real_devices(device)) {
       Context context(engine_for(*this, each));
       for (const int64_t number : numbers) expect_right(context, number, sizes);
     }
@@ -299,6 +309,82 @@ TEST_F(Stages, LoopsNestAndMeasureAnewEachTime) {
   outer.output(result(call, 0, sum.type()) * 0.5);
   output(result(loop(size, outer, 1, {total(x), x}), 0, sum.type()));
   expect_right_everywhere({7, 0, 3});
+}
+
+/// Grows a graph of matrices with four columns. Integers alone decide sizes and control, so rounding cannot.
+struct RandomControl : Net {
+  std::mt19937* random = nullptr;
+  std::vector<Value> matrices, numbers;
+
+  size_t below(size_t count) const { return (*random)() % count; }
+  Value matrix() const { return matrices[matrices.size() - 1 - below(below(matrices.size()) + 1)]; }
+  Value number_below(const Dim& count) const {
+    const Value mixed = numbers[below(numbers.size())] + size_value(*graph, matrix().dim(0));
+    return apply(Fn::mod, {mixed, size_value(*graph, count)});
+  }
+  Dim fresh_size() const { return Dim::symbol(strf("?{}", (*random)()), {0, 1 << 20}); }
+
+  void grow(int steps, int depth) {
+    while (steps-- > 0) {
+      const Value x = matrix();
+      switch (below(depth > 0 ? 8 : 6)) {
+        case 0: matrices.push_back(apply(Fn::tanh, {x + weights({1, 4})})); break;
+        case 1: matrices.push_back(matmul(x, weights({4, 4}, 0.5))); break;
+        case 2: matrices.push_back(concat({x, below(2) == 0 ? matrices[0] : weights({1, 4})}, 0)); break;
+        case 3: matrices.push_back(slice(x, 1, 3, 4, -1)); break;
+        case 4: matrices.push_back(x + apply(Fn::tanh, {total(matrix())})); break;
+        case 5:
+          matrices.push_back(
+              first_rows(x, measure(number_below(x.dim(0) + 1), *fresh_size().symbol_name(), {0, 1 << 20})));
+          break;
+        default: add_call(below(2) == 0, depth - 1);
+      }
+    }
+  }
+
+  Body body_for(const std::vector<Value>& arguments, bool loops, int depth) const {
+    RandomControl body{.random = random};
+    if (loops) body.numbers.push_back(body.input({}, DType::i64));
+    for (size_t i = 0; i < 3; ++i) {
+      const bool own = (loops && i < 2) || below(2) == 0;
+      body.matrices.push_back(body.input({own ? fresh_size() : arguments[i].dim(0), 4}));
+    }
+    body.numbers.push_back(body.input({}, DType::i64));
+    body.grow(static_cast<int>(below(5)), depth);
+    if (loops) body.output(below(2) == 0 ? yes(*body.graph) : cast(body.number_below(3), DType::boolean));
+    body.output(body.matrix());
+    body.output(body.matrix());
+    body.output(reduce(Reduce::Kind::sum, body.matrix(), {0}));
+    return {body.graph};
+  }
+
+  void add_call(bool loops, int depth) {
+    std::vector<Value> inputs{matrix(), matrix(), below(2) == 0 ? matrix() : weights({2, 4}), number_below(5)};
+    const Body first = body_for(inputs, loops, depth);
+    const Op op = loops ? Op(Loop{first, 2}) : If{first, body_for(inputs, loops, depth)};
+    inputs.insert(inputs.begin(), cast(number_below(loops ? 5 : 2), DType::boolean));
+    if (loops) inputs.insert(inputs.begin(), number_below(4));
+    const Value call = graph->add(op, inputs);
+    for (const int64_t i : {0, 1}) matrices.push_back(result(call, i, {DType::f32, {fresh_size(), 4}}, {0}));
+    const Value sums =
+        loops ? result(call, 2, {DType::f32, {fresh_size(), 1, 4}}, {0}) : result(call, 2, {DType::f32, {1, 4}});
+    matrices.push_back(reshape(sums, {sums.dim(0), 4}));
+  }
+};
+
+TEST_F(Stages, RandomGraphsAgreeWithTheReference) {
+  for (uint32_t seed = 0; seed < 40 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    RandomControl net{.random = &random};
+    net.numbers = {net.input({}, DType::i64)};
+    net.matrices = {net.input({Dim::symbol("rows"), 4})};
+    net.grow(8, 2);
+    for (int i = 0; i < 3; ++i) net.output(net.matrix());
+    graph = net.graph;
+    Context context(engine_for(*this, seed % 2 == 0 ? device : open_cpu(1)));
+    for (const int64_t number : {0, 1, 2}) expect_right(context, number, {{"rows", 3 + number}}, 1e-3);
+  }
 }
 
 TEST_F(Stages, StackedValuesMustKeepTheirShape) {
