@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "graph/builder.h"
 #include "graph/symbols.h"
+#include "import/fraction.h"
 
 namespace kiln {
 namespace {
@@ -13,7 +14,7 @@ namespace {
 bool checked_equal(const Graph& graph, const Dim& a, const Dim& b) {
   Shape equals{a};
   for (size_t i = 0; i < equals.size(); ++i) {
-    for (const Check& check : graph.checks) {
+    for (const Check& check : recent_checks(graph)) {
       if (check.relation != Check::Relation::equal || (check.left != equals[i] && check.right != equals[i])) continue;
       const Dim& other = check.left == equals[i] ? check.right : check.left;
       if (other == b) return true;
@@ -29,15 +30,31 @@ class LoneOneSearch {
   LoneOneSearch(const Graph& graph, const Dim& size, const Dim& other) : size_(size), other_(other) {
     size.collect_symbols(whole_);
     other.collect_symbols(whole_);
-    for (const Check& check : graph.checks) {
+    for (const Check& check : recent_checks(graph)) {
       const auto involved = [&](const auto& symbol) { return whole_.contains(symbol.first); };
       if (std::ranges::all_of(symbols_used_by(check), involved)) checks_.push_back(&check);
     }
   }
 
-  bool finds() { return finds(whole_, 0); }
+  bool finds() {
+    if (ruled_out(whole_)) return false;
+    for (const auto& symbol : whole_) raise_least(symbol.first);
+    return finds(whole_, 0);
+  }
 
  private:
+  /// Drops the small values of one symbol that fail a check, as those do that no window fits.
+  void raise_least(const std::string& name) {
+    Symbols low = whole_;
+    Interval& range = whole_.at(name);
+    for (int64_t stride = 1; stride > 0 && range.least + stride <= range.greatest && --steps_left_ > 0;) {
+      low[name] = {range.least, range.least + stride - 1};
+      const bool dropped = ruled_out(low);
+      range.least += dropped ? stride : 0;
+      stride = dropped && stride < INT32_MAX ? stride * 2 : stride / 2;
+    }
+  }
+
   bool finds(const Symbols& box, size_t depth) {
     if (--steps_left_ < 0) return true;
     if (ruled_out(box)) return false;
@@ -76,7 +93,7 @@ class LoneOneSearch {
   const Dim& other_;
   Symbols whole_;
   std::vector<const Check*> checks_;
-  int steps_left_ = 400;
+  int steps_left_ = 600;
 };
 
 Dim broadcast_size(const Graph& graph, const Dim& a, const Dim& b) {

@@ -236,6 +236,27 @@ std::optional<std::vector<Fraction>> Foresight::follow_map(Value x, const Expr& 
   return results;
 }
 
+std::optional<Dim> Foresight::mapped_size(Element element, int depth) {
+  constexpr int deepest_map = 4;
+  const Value x = element.tensor;
+  if (depth == deepest_map || !is_static(x.shape()) || count_of(x) > most_followed_elements) return std::nullopt;
+  std::vector<Fraction> operands;
+  for (const Value input : x.node().inputs) {
+    if (is_floating(input.dtype()) || !is_static(input.shape())) return std::nullopt;
+    const int64_t index = broadcast_position(element.index, x.shape(), input.shape());
+    const std::optional<Dim> size = size_at(source_of({input, index}), depth + 1);
+    if (!size) return std::nullopt;
+    operands.push_back({*size});
+  }
+  try {
+    const std::optional<Fraction> result = evaluate(graph_, x.as<Map>()->expr, operands);
+    return result ? std::optional(result->numerator) : std::nullopt;
+  } catch (const Failure& failure) {
+    if (failure.fault() != Fault::input) throw;
+    return std::nullopt;  // It overflows, or is too complex for a size.
+  }
+}
+
 std::optional<std::vector<Fraction>> Foresight::follow_reduction(Value x, Reduce::Kind kind) {
   const auto all = elements(x.input(0));
   if (!all || all->empty() || kind == Reduce::Kind::mean || kind >= Reduce::Kind::arg_max) return std::nullopt;

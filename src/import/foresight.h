@@ -123,7 +123,9 @@ class Foresight {
 
   /// The earliest element that this one is a copy of.
   Element source_of(Element element);
-  std::optional<Dim> size_at(Element source);
+  std::optional<Dim> size_at(Element source, int depth = 0);
+  /// One element of a Map, where others may be unknown.
+  std::optional<Dim> mapped_size(Element element, int depth);
   /// Values that are computed in the same way from the same tensors get the same number.
   int number_of(Value x, int depth = 0);
   void learn(Value x, Known value);

@@ -34,6 +34,15 @@ bool fits(const Dim& value, DType dtype) {
   return value.bounds().least >= 0 && value.bounds().greatest < int64_t{1} << bits;
 }
 
+bool share_a_factor(const Dim& a, const Dim& b) {
+  for (const Dim::Term& ours : a.terms()) {
+    for (const Dim::Term& theirs : b.terms()) {
+      if (ours.factors[0]->text == theirs.factors[0]->text) return true;
+    }
+  }
+  return false;
+}
+
 class Arithmetic {
  public:
   explicit Arithmetic(const Graph& graph) : graph_(graph) {}
@@ -122,6 +131,11 @@ std::optional<Fraction> Fraction::of_element(const Tensor& tensor, int64_t index
   return Fraction{tensor.integer_at(index)};
 }
 
+std::span<const Check> recent_checks(const Graph& graph) {
+  constexpr size_t most_recalled = 256;
+  return std::span(graph.checks).last(std::min(graph.checks.size(), most_recalled));
+}
+
 bool known_at_most(const Graph& graph, const Dim& a, const Dim& b) {
   // The intervals come first: a difference with an end of int64_t, as slices use, would overflow.
   if (a.bounds().greatest <= b.bounds().least && b.bounds().least != INT64_MIN) return true;
@@ -129,7 +143,8 @@ bool known_at_most(const Graph& graph, const Dim& a, const Dim& b) {
   const auto extreme = [](const Dim& dim) { return dim.constant_term() / (INT64_MAX / 4) != 0; };
   if (extreme(a) || extreme(b)) return false;
   const Dim slack = b - a;
-  return provably_at_most(0, slack) || std::ranges::any_of(graph.checks, [&](const Check& check) {
+  return provably_at_most(0, slack) || std::ranges::any_of(recent_checks(graph), [&](const Check& check) {
+           if (!share_a_factor(slack, check.left) && !share_a_factor(slack, check.right)) return false;
            return provably_at_most(check.right - check.left, slack);
          });
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "graph/graph.h"
@@ -17,6 +18,9 @@ struct Fraction {
   /// The simplest one that rounds to the element, so 7/10 for 0.7f. None for the infinite and the extreme.
   static std::optional<Fraction> of_element(const Tensor& tensor, int64_t index);
 };
+
+/// Those that proofs look at, so that their cost does not grow with the graph.
+std::span<const Check> recent_checks(const Graph& graph);
 
 /// Whether a <= b follows from the symbols' bounds, or from a check that the graph makes anyway.
 bool known_at_most(const Graph& graph, const Dim& a, const Dim& b);

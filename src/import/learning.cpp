@@ -100,7 +100,7 @@ Foresight::Element Foresight::source_of(Element element) {
   return element;
 }
 
-std::optional<Dim> Foresight::size_at(Element source) {
+std::optional<Dim> Foresight::size_at(Element source, int depth) {
   const Known& value = known(source.tensor);
   if (value.formulas) return (*value.formulas)[source.index].numerator;
   if (value.constant) {
@@ -108,6 +108,7 @@ std::optional<Dim> Foresight::size_at(Element source) {
   }
   const auto found = measured_.find({number_of(source.tensor), source.index});
   if (found != measured_.end()) return found->second;
+  if (source.tensor.as<Map>() != nullptr) return mapped_size(source, depth);
   const Value outside = original(source.tensor);
   return outside ? outer_->size_at(outer_->source_of({outside, source.index})) : std::nullopt;
 }

@@ -125,6 +125,13 @@ Item packed_split(Value x, int64_t axis, Value lengths) {
   return Packed{reshape(rows, {product(x.shape())}), shapes, shared}.item();
 }
 
+Item uniform_split(Value x, int64_t axis, const Dim& count, const Dim& length, bool keep_axis) {
+  const Value all = move_axis(keep_axis ? split_axis(x, axis, {count, length}) : x, axis, 0);
+  const Shape shape = sizes_between(all, 1, all.rank());
+  const Value shapes = broadcast_to(sizes_tensor(x.graph(), shape), {count, std::ssize(shape)});
+  return Packed{reshape(all, {product(all.shape())}), shapes, {shape.begin(), shape.end()}}.item();
+}
+
 Item listed_split(Value x, int64_t axis, const Shape& lengths, bool keep_axis) {
   Values parts;
   Dim start = 0;
@@ -227,21 +234,20 @@ Item split_evenly(Value x, int64_t axis, const Dim& length, bool keep_axis) {
     lengths.back() = total - length * (count - 1);
     return listed_split(x, axis, lengths, keep_axis);
   }
-  if (count * length != total) {
-    const Value left = graph.add(Iota{count, total, -length});
-    return packed_split(x, axis, min(left, size_scalar(left, length)));
-  }
-  const Value all = move_axis(keep_axis ? split_axis(x, axis, {count, length}) : x, axis, 0);
-  const Shape shape = sizes_between(all, 1, all.rank());
-  const Value shapes = broadcast_to(sizes_tensor(graph, shape), {count, std::ssize(shape)});
-  return Packed{reshape(all, {product(all.shape())}), shapes, {shape.begin(), shape.end()}}.item();
+  if (count * length == total) return uniform_split(x, axis, count, length, keep_axis);
+  const Value left = graph.add(Iota{count, total, -length});
+  return packed_split(x, axis, min(left, size_scalar(left, length)));
 }
 
 Item split_by_lengths(Foresight& foresight, Value x, int64_t axis, Value lengths) {
   const Dim& count = lengths.dim(0);
-  if (!count.is_constant() || count.value() > most_listed_parts)
-    return packed_split(x, axis, cast(lengths, DType::i64));
-  return listed_split(x, axis, foresight.measure_parts(lengths, x.dim(axis)), true);
+  if (count.is_constant() && count.value() <= most_listed_parts) {
+    return listed_split(x, axis, foresight.measure_parts(lengths, x.dim(axis)), true);
+  }
+  // One number that is broadcast, as PyTorch writes a split into rows.
+  const bool repeated = lengths.as<Reindex>() != nullptr && product(lengths.input(0).shape()) == 1;
+  const std::optional<Dim> length = repeated ? foresight.partly(lengths.input(0))[0] : std::nullopt;
+  return length ? uniform_split(x, axis, count, *length, true) : packed_split(x, axis, cast(lengths, DType::i64));
 }
 
 }  // namespace kiln

@@ -62,6 +62,20 @@ def test_loops_that_stop_early_or_change_sizes(kiln, device, tmp_path):
     assert_agrees(kiln, device, tmp_path, m)
 
 
+@pytest.mark.parametrize("count", [0, 3])
+def test_loops_that_only_append(kiln, device, tmp_path, count):
+    m = NestedModel(n=2)
+    x, limit = m.input("n", 3), m.given(np.array(count))
+
+    def step(i, go_on, rows, columns, counted, read):
+        part = m.Mul(x, m.Cast(m.Size(counted), to=FLOAT))
+        wholes = [m.Concat(whole, part, axis=axis) for whole, axis in [(rows, 0), (columns, 1), (counted, 0)]]
+        return go_on, *wholes, m.Concat(read, m.ReduceSum(read, ints(0)), axis=0)
+
+    m.show(m.loop(limit, True, [m.weight(0, 3), x, x, x], step))
+    assert_agrees(kiln, device, tmp_path, m)
+
+
 def test_nested_loops_whose_sizes_grow(kiln, device, tmp_path):
     m = NestedModel()
     x, once = m.input(1), m.given(np.array(1))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from nested_models import FLOAT, INT64, NestedModel
-from onnx import helper
+from onnx import helper, numpy_helper
 from onnx_models import assert_agrees, ints, run
 
 
@@ -50,6 +50,21 @@ def test_loops_that_append(kiln, device, tmp_path):
     m.show(m.ConcatFromSequence(same, axis=1, new_axis=1), m.ConcatFromSequence(same, axis=0))
     m.show(m.ConcatFromSequence(ragged, axis=0), m.SequenceAt(ragged, 2))
     m.show(m.ConcatFromSequence(numbers, axis=0, new_axis=1))
+    assert_agrees(kiln, device, tmp_path, m)
+
+
+def test_a_loop_that_reads_what_it_appended(kiln, device, tmp_path):
+    m = NestedModel(n=1100)  # Too long to be unrolled.
+    x = m.input("n", 2)
+    ones = m.ConstantOfShape(m.Shape(x, end=1), value=numpy_helper.from_array(ints(1)))
+    rows = m.SplitToSequence(x, ones)
+
+    def step(i, go_on, items):
+        row = m.SequenceAt(rows, i)
+        best = m.branch(m.Greater(i, 0), lambda: m.Max(row, m.SequenceAt(items, -1)), lambda: row)
+        return go_on, m.SequenceInsert(items, best)
+
+    m.show(m.ConcatFromSequence(m.loop(m.SequenceLength(rows), True, [m.SequenceEmpty()], step), axis=0))
     assert_agrees(kiln, device, tmp_path, m)
 
 

@@ -24,6 +24,8 @@ Items split_to_sequence(Call& c) {
   const int64_t axis = c.axis(x.rank(), 0);
   const bool keep_axis = c.flag("keepdims", true);
   if (c.has(1)) expect_rank(c[1], 0, 1, "the lengths");
+  if (c.has(1) && !is_integer(c[1].dtype()))
+    fail("the lengths must be integers, not {}; add a Cast", name_of(c[1].dtype()));
   if (c.has(1) && c[1].rank() == 1) return {split_by_lengths(c.foresight(), x, axis, c[1])};
   const Dim length = c.has(1) ? c.size(c[1], "the length of a part", any_size) : 1;
   // The standard ignores "keepdims" beside a length, but PyTorch writes its unbind in this way.
