@@ -16,7 +16,12 @@ def test_positions(kiln, device, tmp_path):
         shorter = m.SequenceErase(m.SequenceErase(longer, place(-4)))
         m.show(m.SequenceAt(longer, place(1)), m.SequenceAt(longer, place(-2)), m.SequenceLength(shorter))
         m.show(m.ConcatFromSequence(longer, axis=1), m.ConcatFromSequence(m.Identity(shorter), axis=-1))
-    m.show(m.SequenceAt(m.SequenceConstruct(a, m.input(5)), m.given(np.array(1))))
+    assert_agrees(kiln, device, tmp_path, m)
+
+
+def test_elements_of_different_ranks(kiln, device, tmp_path):
+    m = NestedModel()
+    m.show(m.SequenceAt(m.SequenceConstruct(m.input(2, 3), m.input(5)), m.given(np.array(1))))
     assert_agrees(kiln, device, tmp_path, m)
 
 
