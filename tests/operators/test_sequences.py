@@ -59,7 +59,7 @@ def test_loops_that_append(kiln, device, tmp_path):
 
 
 def test_a_loop_that_reads_what_it_appended(kiln, device, tmp_path):
-    m = NestedModel(n=1100)  # Too long to be unrolled.
+    m = NestedModel(n=6)
     x = m.input("n", 2)
     ones = m.ConstantOfShape(m.Shape(x, end=1), value=numpy_helper.from_array(ints(1)))
     rows = m.SplitToSequence(x, ones)
@@ -70,7 +70,9 @@ def test_a_loop_that_reads_what_it_appended(kiln, device, tmp_path):
         return go_on, m.SequenceInsert(items, best)
 
     m.show(m.ConcatFromSequence(m.loop(m.SequenceLength(rows), True, [m.SequenceEmpty()], step), axis=0))
-    assert_agrees(kiln, device, tmp_path, m)
+    done, got = run(kiln, tmp_path, m.proto(), m.feed, "--device", device)
+    assert "needs to know" not in done.stderr  # It is not unrolled.
+    np.testing.assert_array_equal(got[m.outputs[0]], np.maximum.accumulate(m.feed[x]))
 
 
 def test_sequence_map(kiln, device, tmp_path):
