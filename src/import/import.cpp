@@ -98,9 +98,14 @@ std::unique_ptr<Graph> import_model(const ModelSource& source, const ImportOptio
   try {
     refuse_lookalikes(source.bytes.view());
     Graph graph;
-    const std::vector<Remark> remarks = onnx::translate(source, options, log, graph);
-    // With answers, this is a model that has been imported, and warned of, before.
-    if (options.answers.empty()) warn_of(graph.question ? onnx::survey(source, options, {}) : remarks, source, log);
+    std::vector<Remark> remarks = onnx::translate(source, options, log, graph);
+    if (graph.question && log.on_message) {
+      // The rest of the model deserves its warnings now. Of the question itself, the build tells.
+      remarks = onnx::survey(source, options, {});
+      std::erase_if(remarks,
+                    [&](const Remark& each) { return each.message.find(graph.question->why) != std::string::npos; });
+    }
+    warn_of(remarks, source, log);
     return without_dead_nodes(graph, graph.inputs());
   } catch (const Failure& failure) {
     throw failure.within(source.name);

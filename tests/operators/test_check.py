@@ -114,6 +114,15 @@ def test_an_input_of_a_refused_type_is_named(check):
     assert_says(check(m)[0], {"words": "string", other: "no operator"})
 
 
+def test_a_build_warns_of_what_lies_beyond_a_question(kiln, tmp_path):
+    m = Model()
+    asking = m.Unsqueeze(m.input(2, 3), m.given(ints(1)), inner=True)
+    noisy = m.Add(asking, m.RandomNormal(shape=[3], inner=True))
+    onnx.save(m.proto(), tmp_path / "model.onnx")
+    said = kiln("build", tmp_path / "model.onnx", "-o", tmp_path / "model.plan", "--device", "cpu").stderr
+    assert [said.count(f'node "{node}"') for node in (asking, "RandomNormal_1_0", noisy)] == [1, 1, 0]
+
+
 def test_a_model_that_is_specialised_on_first_use_is_checked_to_its_end(check):
     m = Model()
     asking = m.Unsqueeze(m.input(2, 3), m.given(ints(1)))

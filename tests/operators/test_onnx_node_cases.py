@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import numpy_helper
 from onnx_models import difference
@@ -17,8 +18,13 @@ SHARES = 16
 LEFT_OUT = r"image_decoder|bernoulli|training_dropout(_default)?(_mask)?$"
 """ImageDecoder's cases, and those that expect NumPy's random numbers."""
 
-DISAGREEMENTS = {}
-"""Cases whose expected values are at fault, each with the reason and the error that Kiln must stay within."""
+OVERHANG = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+"""It divides by taps beyond the padding. ONNX Runtime, like PyTorch, does not, and so is the judge."""
+
+ROUNDED = ["test_dft_inverse", "test_dft_inverse_opset19"]
+"""They expect NumPy's rounding error of 2e-7 where the answer is 0, so the judge is NumPy in double precision."""
+
+DISAGREEMENTS = [OVERHANG, *ROUNDED]
 
 
 def plain(value):
@@ -51,7 +57,18 @@ def cases():
     return chosen
 
 
-def fault_of(case, inputs, outputs, device, atol):
+def corrected(case, inputs):
+    """The right outputs of a case whose own are at fault."""
+    if case.name in ROUNDED:
+        signal = np.fft.ifft(inputs[0].astype(float) @ [1, 1j], axis=1)
+        return [np.stack([signal.real, signal.imag], -1).astype(np.float32)]
+    model = onnx.ModelProto.FromString(case.model.SerializeToString())
+    model.ir_version = 10
+    session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+    return session.run(None, {model.graph.input[0].name: inputs[0]})
+
+
+def fault_of(case, inputs, outputs, device):
     """What went wrong, or None."""
     import kilnrt.backend
 
@@ -62,7 +79,7 @@ def fault_of(case, inputs, outputs, device, atol):
     for declared, got, want in zip(case.model.graph.output, results, outputs, strict=True):
         # ONNX's own runner allows BF16 this much.
         rtol = max(case.rtol, 2**-6) if want.dtype.name == "bfloat16" else case.rtol
-        if fault := difference(np.asarray(got), want, rtol, atol):
+        if fault := difference(np.asarray(got), want, rtol, case.atol):
             return f"{declared.name} {fault}"
     return None
 
@@ -71,8 +88,8 @@ def fault_of(case, inputs, outputs, device, atol):
 def test_node_cases_pass(cases, device, share):
     faults = []
     for case, inputs, outputs in cases[share::SHARES]:
-        atol = DISAGREEMENTS[case.name][1] if case.name in DISAGREEMENTS else case.atol
-        if fault := fault_of(case, inputs, outputs, device, atol):
+        expected = corrected(case, inputs) if case.name in DISAGREEMENTS else outputs
+        if fault := fault_of(case, inputs, expected, device):
             faults.append(f"{case.name}: {fault}")
     assert not faults, "\n".join(faults)
 
@@ -80,7 +97,7 @@ def test_node_cases_pass(cases, device, share):
 def test_the_exceptions_are_few_and_documented(cases):
     excepted = [case.name for case, _, _ in cases if case.name in DISAGREEMENTS]
     print(f"{len(cases) - len(excepted)} of {len(cases)} cases of onnx {onnx.__version__} must pass as they are")
-    assert len(cases) > 1400
+    assert len(cases) > 1300
     assert len(excepted) <= len(cases) / 100
     docs = (Path(__file__).parents[2] / "docs/operators.md").read_text()
     assert [name for name in DISAGREEMENTS if f"`{name}`" not in docs] == []

@@ -62,8 +62,16 @@ def test_old_versions_and_other_types(agrees):
     for dtype in [np.int32, np.uint64, np.float64]:
         a = m.input(3, 3, low=0, high=99, dtype=dtype)
         m.MatMul(a, a), m.Gemm(a, a, a, transB=1)
+    m.Col2Im(m.input(1, 4, 9, low=-(2**61), high=2**61, dtype=np.int64), ints(4, 4), ints(2, 2))
     image = m.input(1, 2, 5, 5, dtype=np.float64)
     m.Conv(image, m.input(4, 2, 3, 3, dtype=np.float64)), m.AveragePool(image, kernel_shape=[2, 2])
+    agrees(m)
+
+
+def test_open_sizes_that_turn_out_to_be_1_or_decide_a_kernel(agrees):
+    m = ReferenceModel(23, n=2, heads=3, one=1, f=4, size=8)
+    q = m.input("n", "heads", 5, "size")
+    m.Attention(q, q, q, m.input("n", "one", 5, 5)), m.Conv(m.input(1, 2, 5, 5), m.input("f", 2, 3, 3))
     agrees(m)
 
 

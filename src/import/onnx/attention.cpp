@@ -2,6 +2,7 @@
 #include <array>
 #include <cmath>
 
+#include "import/broadcast.h"
 #include "import/onnx/operators.h"
 
 namespace kiln::onnx {
@@ -30,7 +31,8 @@ Value attention_bias(Call& c, Value q, const Dim& keys, const Dim& past) {
   Value bias;
   const auto allow = [&](Value visible) { bias = where(visible, bias ? bias : scalar(q, 0), -INFINITY); };
   if (c.has(3)) {
-    const Value mask = with_rank(c[3], 4);
+    Value mask = with_rank(c[3], 4);
+    mask = stretched_to(mask, sizes_between(q, 0, 3) + Shape{mask.dim(3)});
     const bool boolean = mask.dtype() == DType::boolean;
     const Dim missing = keys - mask.dim(3);
     c.graph().require(Check::Relation::at_most, 0, missing, "the mask cannot be longer than the keys");

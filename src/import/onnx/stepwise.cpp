@@ -85,7 +85,7 @@ Values linear_attention(Call& c) {
   // Everything is [time, batch, key heads, states of each, rows, columns], where a size of 1 broadcasts.
   const auto by_token = [&](size_t input, const Dim& outer, const Dim& inner, const Dim& rows) {
     expect_rank(c[input], 3, 3, strf("input {}", input));
-    const Value x = swap_axes(cast(c[input], DType::f32), 0, 1);
+    const Value x = swap_axes(cast(c.with_fixed_last_axis(c[input], "the width of the heads"), DType::f32), 0, 1);
     return split_axis(x, 2, {outer, inner, rows, shares(x.dim(2), outer * inner * rows)});
   };
   const Dim states = shares(heads, key_heads);

@@ -125,10 +125,19 @@ Value columns_to_image(Call& c) {
     window.after[axis] =
         (places[axis] - 1) * window.stride[axis] + window.span(axis) - window.before[axis] - image[axis];
   }
-  const Value diagonal =
-      cast(equal(positions(c.graph(), taps, 0, 2), positions(c.graph(), taps, 1, 2)), columns.dtype());
-  const Value y = c.graph().add(ConvTranspose{window}, {reshape(columns, Shape{planes, taps} + places),
-                                                        reshape(diagonal, Shape{taps, 1} + to_shape(block))});
+  const Value diagonal = equal(positions(c.graph(), taps, 0, 2), positions(c.graph(), taps, 1, 2));
+  const auto summed = [&](Value x) {
+    return c.graph().add(ConvTranspose{window}, {reshape(x, Shape{planes, taps} + places),
+                                                 reshape(cast(diagonal, x.dtype()), Shape{taps, 1} + to_shape(block))});
+  };
+  // It takes only floats, and doubles hold the sums of half an integer's bits.
+  const auto half_sums = [&](int64_t shift) {
+    const Value bits = cast(columns, DType::u64);
+    const Value by = size_scalar(bits, shift);
+    const Value half = apply(Fn::shift_right, {bits, by}) & size_scalar(bits, UINT32_MAX);
+    return apply(Fn::shift_left, {cast(summed(cast(half, DType::f64)), DType::u64), by});
+  };
+  const Value y = is_floating(columns.dtype()) ? summed(columns) : cast(half_sums(0) + half_sums(32), columns.dtype());
   return reshape(y, Shape{columns.dim(0), channels} + image);
 }
 
