@@ -36,12 +36,25 @@ struct Translation {
   /// The failure under way is the whole model's, so not even a witness carries on.
   bool hopeless = false;
   std::set<const GraphProto*> looked_into;
+  std::map<const Function*, int64_t> call_sizes;
 
   const Function* function_for(const NodeProto& node) const {
     const auto found = std::ranges::find_if(model.functions, [&](const Function& function) {
       return function.name == node.op && function.domain == node.domain && function.overload == node.overload;
     });
     return found == model.functions.end() ? nullptr : &*found;
+  }
+
+  /// The nodes that a call is sure to expand to, or some number over the limit.
+  int64_t size_of_call(const Function& function, int depth = 0) {
+    const auto [size, fresh] = call_sizes.try_emplace(&function, 0);
+    if (!fresh || depth > deepest_nesting) return size->second;
+    int64_t total = 0;
+    for (const NodeProto* node : needed_in_order(function.body, function.body.outputs)) {
+      const Function* inner = function_for(*node);
+      total += 1 + (inner != nullptr ? size_of_call(*inner, depth + 1) : 0);
+    }
+    return size->second = std::min(total, int64_t{INT32_MAX});
   }
 };
 
@@ -298,15 +311,16 @@ class Scope final : public Surroundings {
 
   void add(const NodeProto& node) {
     const int64_t position = translation_.node_count++;
-    if (position > most_inlined_nodes + std::ssize(translation_.model.graph.nodes)) {
-      translation_.hopeless = true;
-      refuse(
-          strf("the model's functions and bodies expand to more than {} nodes; split the model", most_inlined_nodes));
-    }
     graph().stamp = current_ = {
         std::make_shared<SourceNode>(SourceNode{prefix_ + std::string(name_of(node)), std::string(node.op), position})};
     const Operator* importer = importer_for(node);
     const Function* function = importer == nullptr ? translation_.function_for(node) : nullptr;
+    const int64_t coming = function != nullptr ? translation_.size_of_call(*function) : 0;
+    if (position + coming > most_inlined_nodes + std::ssize(translation_.model.graph.nodes)) {
+      translation_.hopeless = true;
+      refuse(
+          strf("the model's functions and bodies expand to more than {} nodes; split the model", most_inlined_nodes));
+    }
     if (importer == nullptr && function == nullptr) refuse(why_unsupported(node.domain, node.op));
     Items inputs;
     for (const std::string_view name : node.inputs) inputs.push_back(find(name));

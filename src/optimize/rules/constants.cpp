@@ -206,6 +206,9 @@ Rewrite fold(Value x, const Usage& /*usage*/) {
   if (count > std::max(read, few_elements) && bytes_made_before(x) > most_made_bytes) {
     return decline("the constants have grown enough");
   }
+  // The reference spells out a broadcast, however small the result is.
+  const auto vast = [&](const Strided& view) { return element_count(view.shape) > std::max(read, most_new_elements); };
+  if (std::ranges::any_of(inputs, vast)) return decline("its input would grow too large");
   if (operations(x) > most_operations) return decline("it would take too long");
   // Once it is split, each of its steps is quick.
   if (x.as<Map>() != nullptr && call_of(x).fn == Fn::input && count > few_elements) return {};
