@@ -16,7 +16,8 @@ print(len(engine.run(numpy.zeros((1, *engine.inputs[0].shape[1:]), "f4"))))
 
 
 def output_of(*words):
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    """Without the build tree's package, and with the user's own caches of pip and ccache."""
+    environment = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "XDG_CACHE_HOME")}
     done = subprocess.run(words, capture_output=True, text=True, env=environment)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
