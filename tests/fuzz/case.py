@@ -77,7 +77,7 @@ def options_for(net, device):
     options = {"device": device, "effort": net.choice((0, 0, 0, 0, 0, 0, 0, 1)), "dim": net.chance(0.4)}
     if device == "cpu":
         return options | {"threads": net.choice((1, 1, 2, 3))}
-    precision = net.choice(("fp32", "fp32", "tf32", "fp16", "fp16"))
+    precision = net.choice(("fp32", "fp32", "tf32", "fp16", "fp16", "bf16"))
     return options | {"precision": precision, "kernels": net.choice(("all", "generated"))}
 
 

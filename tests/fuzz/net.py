@@ -181,6 +181,8 @@ class Net(random.Random):
         dtype = np.dtype(dtype)
         if x.is_real and dtype.kind in "iu":  # ONNX leaves the rest undefined.
             x = self.op("Clip", x, 0 if dtype.kind == "u" else -100, 100)
+        elif x.is_real and dtype == BOOL and x not in self.inputs:  # Rounding can make a sum exactly 0.
+            x = self.op("Round", x)
         elif dtype == F16 and x.dtype != BOOL:
             x = self.op("Clip", x, 0, 100) if x.dtype.kind == "u" else self.op("Clip", x, -100, 100)
         return self.op("Cast", x, dtype=dtype, to=onnx_type(dtype))

@@ -62,9 +62,8 @@ double terms_of(const Node& node, const std::vector<Tensor>& in) {
 double floor_of(const Node& node, const Tensor& result) {
   const auto* softmax = std::get_if<Softmax>(&node.op);
   if (softmax != nullptr && softmax->logarithm) return 0.1;
-  if (applies(node, {Fn::erf, Fn::tanh, Fn::sigmoid, Fn::softplus, Fn::silu, Fn::mish, Fn::gelu, Fn::gelu_tanh})) {
-    return 0.1;
-  }
+  if (applies(node, {Fn::erf, Fn::tanh, Fn::sigmoid, Fn::softplus})) return 0.1;
+  if (applies(node, {Fn::silu, Fn::mish, Fn::gelu, Fn::gelu_tanh})) return 0.5;  // One of those, times its operand.
   double largest = 0;
   if (is_one_of<Conv>(node)) {  // Winograd's transforms mix the neighbours.
     for (const double value : result.values<double>()) largest = std::max(largest, std::fabs(value));

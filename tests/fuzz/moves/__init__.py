@@ -1,4 +1,4 @@
-from . import elementwise, layers, lookalikes, movement
+from . import control, dynamic, elementwise, layers, lookalikes, movement
 from .table import MOVES, play
 
-__all__ = ["MOVES", "elementwise", "layers", "lookalikes", "movement", "play"]
+__all__ = ["MOVES", "control", "dynamic", "elementwise", "layers", "lookalikes", "movement", "play"]

@@ -264,6 +264,8 @@ def norm(net):
     else:
         need(x.rank > 2 and is_fixed(x.shape[1]))
         operands = [net.weight(x.shape[1:2], x.dtype) for _ in range(2)]
+        if least(product(x.shape[2:])) == 1:  # ONNX Runtime scales x and its mean apart, and loses digits in x - x.
+            epsilon = 1.0
         groups = {"num_groups": filters(net, x.shape[1])[0]} if kind == 2 else {}
         y = net.op("GroupNormalization" if groups else "InstanceNormalization", x, *operands, epsilon=epsilon, **groups)
     epilogue(net, y, -1)
