@@ -13,7 +13,7 @@ void build_command(const Options& options, const Log& log) {
   }
   check_destination(options.plan_file, options);
   const PlanData plan =
-      api::build_network(*import_model(source, options.request.import, log), source, options.request, log);
+      api::build_network(import_model(source, options.request.import, log), source, options.request, log);
   const size_t size = api::save_plan(plan, options.plan_file);
 
   const auto target = [](const Tuning& tuning) { return strf("{} {}", tuning.kind, tuning.architecture); };

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <map>
 #include <random>
 
 #include "core/files.h"
@@ -131,10 +132,13 @@ Tensor GivenInput::tensor(const Port& port, bool channels_last, const image::Pre
 Feed read_feed(const Options& options, const std::vector<Port>& inputs) {
   Feed feed;
   const std::string& archive = options.inputs_archive;
+  std::map<std::string_view, size_t> by_name;
+  for (size_t index = 0; index < inputs.size(); ++index) by_name.emplace(inputs[index].name, index);
   for (const auto& member : archive.empty() ? NamedTensors() : read_npz(archive)) {
     if (options.request.import.constants.contains(member.first)) continue;
-    const size_t index = api::at_place(archive, [&] { return api::port_named(inputs, member.first, "input"); });
-    feed[index] = {.file = archive, .array = member.second};
+    if (!by_name.contains(member.first))
+      api::at_place(archive, [&] { api::port_named(inputs, member.first, "input"); });
+    feed[by_name.at(member.first)] = {.file = archive, .array = member.second};
   }
   for (const std::string& text : options.input_files) {
     const auto [index, path] = api::at_place(options.file, [&] { return input_and_path(text, inputs); });

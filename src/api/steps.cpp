@@ -2,6 +2,7 @@
 
 #include <new>
 #include <system_error>
+#include <utility>
 
 #include "compile/specialise.h"
 #include "core/files.h"
@@ -9,10 +10,10 @@
 
 namespace kiln::api {
 
-PlanData build_network(const Graph& graph, const ModelSource& source, const BuildRequest& request, const Log& log) {
+PlanData build_network(GivenGraph graph, const ModelSource& source, const BuildRequest& request, const Log& log) {
   PlanData plan = at_place(source.name, [&] {
-    const auto model = graph.question ? keep_model(graph, source, request.import, log) : nullptr;
-    PlanData built = build_plan(graph, request.settings, log);
+    const auto model = graph->question ? keep_model(*graph, source, request.import, log) : nullptr;
+    PlanData built = build_plan(std::move(graph), request.settings, log);
     built.model = model;
     return built;
   });

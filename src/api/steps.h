@@ -11,7 +11,7 @@
 namespace kiln::api {
 
 /// Builds a network that was imported from `source` as the request says. Failures start with its name.
-PlanData build_network(const Graph& graph, const ModelSource& source, const BuildRequest& request, const Log& log);
+PlanData build_network(GivenGraph graph, const ModelSource& source, const BuildRequest& request, const Log& log);
 
 /// Returns the size of the file. One that exists stays as it was unless the new one is complete.
 size_t save_plan(const PlanData& plan, const std::string& path);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <utility>
 
 #include "backend/devices.h"
 #include "compile/round_weights.h"
@@ -60,7 +61,7 @@ std::shared_ptr<Device> open_for_tuning(const DeviceRequest& request, const Log&
   return device;
 }
 
-PlanData build_plan(const Graph& imported, const BuildSettings& settings, const Log& log) {
+PlanData build_plan(GivenGraph imported, const BuildSettings& settings, const Log& log) {
   const PlanOptions& options = settings.options;
   check_options(options);
   const std::shared_ptr<Device> device = open_for_tuning(settings.device, log);
@@ -70,7 +71,7 @@ PlanData build_plan(const Graph& imported, const BuildSettings& settings, const 
     log.info(strf("precision {} is accepted, but the CPU computes in FP32", name_of(options.precision)));
   }
 
-  const std::shared_ptr<Graph> graph = simplify(imported, log);
+  const std::shared_ptr<Graph> graph = simplify(std::move(imported), log);
   shield_answer(*graph, options);
   if (!device->is_host() && stored_as(options.precision) != DType::f32) round_weights(*graph, options);
 

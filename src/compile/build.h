@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "graph/given_graph.h"
 #include "plan/plan.h"
 
 namespace kiln {
@@ -31,6 +32,6 @@ struct BuildSettings {
 };
 
 /// Simplifies, lowers and tunes. If the graph has a question, the plan still needs its model; see `keep_model`.
-PlanData build_plan(const Graph& imported, const BuildSettings& settings, const Log& log);
+PlanData build_plan(GivenGraph imported, const BuildSettings& settings, const Log& log);
 
 }  // namespace kiln

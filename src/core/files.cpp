@@ -82,8 +82,10 @@ Blob map_file(const std::string& path) {
 }
 
 void release_pages(const Blob& bytes) {
-  if (std::get_deleter<Unmap>(bytes.data) == nullptr) return;
-  const size_t lead = reinterpret_cast<uintptr_t>(bytes.data.get()) % static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  // Small tensors share a page, which each would drop and read again.
+  if (bytes.size < page || std::get_deleter<Unmap>(bytes.data) == nullptr) return;
+  const size_t lead = reinterpret_cast<uintptr_t>(bytes.data.get()) % page;
   madvise(const_cast<std::byte*>(bytes.data.get()) - lead, bytes.size + lead, MADV_DONTNEED);
 }
 

@@ -171,7 +171,8 @@ void copy_elements(const Strided& from, const Strided& to) {
 
 Tensor::Tensor(DType dtype, Ints shape) : dtype_(dtype), shape_(std::move(shape)) {
   const size_t size = byte_count(dtype_, shape_);
-  bytes_ = {allocate_host(size), size};
+  static const std::shared_ptr<std::byte> nothing = allocate_host(0);
+  bytes_ = {size == 0 ? nothing : allocate_host(size), size};
 }
 
 Tensor::Tensor(DType dtype, Ints shape, Blob bytes)

@@ -49,12 +49,15 @@ Value Graph::add(Op op, std::vector<Value> operands) {
 
 void Graph::require(Check::Relation relation, const Dim& left, const Dim& right, std::string_view need) {
   const bool equal = relation == Check::Relation::equal;
+  if (!equal && left == 0 && right.bounds().least >= 0) return;  // Every size of every node comes here.
   const Interval slack = (right - left).bounds();
   if (equal ? left == right : slack.least >= 0) return;
   if (slack.greatest < 0 || (equal && slack.least > 0)) {
     fail("{}, but {} is {} {}", need, left.text(), equal ? "not" : "more than", right.text());
   }
-  const bool known = std::ranges::any_of(checks, [&](const Check& check) {
+  // Looking only at the latest keeps a long chain linear. A repeat is harmless, and `live_checks` drops it.
+  const auto latest = checks.end() - std::min<ptrdiff_t>(std::ssize(checks), 256);
+  const bool known = std::any_of(latest, checks.end(), [&](const Check& check) {
     return check.relation == relation && check.left == left && check.right == right;
   });
   if (!known) checks.push_back({relation, left, right, std::string(need), stamp});

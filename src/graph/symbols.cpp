@@ -1,6 +1,8 @@
 #include "graph/symbols.h"
 
 #include <algorithm>
+#include <set>
+#include <tuple>
 #include <type_traits>
 
 namespace kiln {
@@ -24,6 +26,7 @@ void collect_outer(const Graph& body, Symbols& symbols) {
 std::map<std::string, int> binders_in(const Graph& graph) {
   std::map<std::string, int> binders;
   for (const Node& node : graph.nodes()) {
+    if (!is_control(node.op)) continue;
     for (const auto& bound : symbols_bound_by(node)) binders.emplace(bound.first, node.id);
   }
   return binders;
@@ -97,10 +100,12 @@ std::vector<bool> live_nodes(const Graph& graph) {
 }
 
 std::vector<Check> live_checks(const Graph& graph, const std::vector<bool>& live) {
+  if (graph.checks.empty()) return {};
   const std::map<std::string, int> binders = binders_in(graph);
   std::vector<Check> checks = graph.checks;
-  if (binders.empty()) return checks;
+  std::set<std::tuple<Check::Relation, std::string, std::string>> seen;
   std::erase_if(checks, [&](const Check& check) {
+    if (!seen.emplace(check.relation, check.left.text(), check.right.text()).second) return true;
     return std::ranges::any_of(binders_of(symbols_used_by(check), binders), [&](int id) { return !live[id]; });
   });
   return checks;

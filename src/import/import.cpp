@@ -5,11 +5,13 @@
 #include <cctype>
 #include <new>
 #include <set>
+#include <utility>
 
 #include "core/files.h"
+#include "graph/given_graph.h"
+#include "graph/symbols.h"
 #include "import/onnx/survey.h"
 #include "import/onnx/translate.h"
-#include "import/prune.h"
 #include "import/survey.h"
 
 namespace kiln {
@@ -97,16 +99,19 @@ ModelSource ModelSource::from_file(const std::string& path) {
 std::unique_ptr<Graph> import_model(const ModelSource& source, const ImportOptions& options, const Log& log) {
   try {
     refuse_lookalikes(source.bytes.view());
-    Graph graph;
-    std::vector<Remark> remarks = onnx::translate(source, options, log, graph);
-    if (graph.question && log.on_message) {
+    auto graph = std::make_unique<Graph>();
+    std::vector<Remark> remarks = onnx::translate(source, options, log, *graph);
+    if (graph->question && log.on_message) {
       // The rest of the model deserves its warnings now. Of the question itself, the build tells.
       remarks = onnx::survey(source, options, {});
       std::erase_if(remarks,
-                    [&](const Remark& each) { return each.message.find(graph.question->why) != std::string::npos; });
+                    [&](const Remark& each) { return each.message.find(graph->question->why) != std::string::npos; });
     }
     warn_of(remarks, source, log);
-    return without_dead_nodes(graph, graph.inputs());
+    const std::vector<bool> live = live_nodes(*graph);
+    auto kept = std::make_unique<Graph>();
+    transfer_nodes(std::move(graph), live, *kept, [&](Node node) { return add_node(*kept, std::move(node)); });
+    return kept;
   } catch (const Failure& failure) {
     throw failure.within(source.name);
   } catch (const std::bad_alloc&) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <memory>
 #include <utility>
 
 #include "core/error.h"
@@ -17,6 +18,8 @@ namespace {
 
 /// Each costs a kernel registers and arguments.
 constexpr size_t most_fused_extras = 8;
+/// A long chain of Maps would otherwise become one expression, which takes quadratic time to build and to compile.
+constexpr size_t most_fused_steps = 128;
 /// A smaller constant of an epilogue, such as a bias, costs nothing to keep exact.
 constexpr int64_t fewest_halved_elements = 1 << 16;
 
@@ -24,13 +27,24 @@ constexpr int64_t fewest_halved_elements = 1 << 16;
 std::vector<int> count_users(const Graph& graph) {
   std::vector<int> users(graph.nodes().size());
   for (const Output& output : graph.outputs) ++users[output.value.id()];
+  std::vector<size_t> counted_for(users.size());
   for (size_t id = users.size(); id-- > 0;) {
-    const std::vector<Value>& inputs = graph.nodes()[id].inputs;
-    for (auto input = inputs.begin(); users[id] > 0 && input != inputs.end(); ++input) {
-      if (std::find(inputs.begin(), input, *input) == input) ++users[input->id()];
+    if (users[id] == 0) continue;
+    for (const Value input : graph.nodes()[id].inputs) {
+      if (std::exchange(counted_for[input.id()], id) != id) ++users[input.id()];
     }
   }
   return users;
+}
+
+/// The last node that reads each value. An output is read after all of them.
+std::vector<int> last_users(const Graph& graph) {
+  std::vector<int> last(graph.nodes().size());
+  for (const Node& node : graph.nodes()) {
+    for (const Value input : node.inputs) last[input.id()] = node.id;
+  }
+  for (const Output& output : graph.outputs) last[output.value.id()] = static_cast<int>(last.size());
+  return last;
 }
 
 class Lowering {
@@ -45,9 +59,15 @@ class Lowering {
         values_(graph.nodes().size()) {}
 
   Schedule run() && {
+    const std::vector<int> last = last_users(graph_);
+    schedule_.buffers.reserve(graph_.nodes().size() + graph_.outputs.size());
     for (const Node& node : graph_.nodes()) {
       const Value value = graph_.value(node.id);
-      if (users_[node.id] > 0 || value.as<Input>() != nullptr) values_[node.id] = place(value);
+      if (users_[node.id] > 0 || value.as<Input>() != nullptr)
+        values_[node.id] = std::make_unique<Placed>(place(value));
+      for (const Value input : node.inputs) {
+        if (last[input.id()] == node.id) values_[input.id()].reset();
+      }
     }
     for (const auto& [name, value] : graph_.outputs) {
       const View& view = view_of(value);
@@ -56,7 +76,9 @@ class Lowering {
       storage->wide = wide_[value.id()];
       add_copy(value, view, add_port(schedule_.outputs, Buffer::Role::output, name, value.type(), *storage));
     }
-    for (std::optional<Group>& group : groups_) {
+    schedule_.groups.reserve(groups_.size());
+    for (std::unique_ptr<Group>& slot : groups_) {
+      const std::unique_ptr<Group> group = std::move(slot);
       if (!group) continue;
       for (std::vector<View>* views : {&group->operands, &group->extras}) {
         for (View& view : *views) view.constant = view.constant && has_fixed_elements(view);
@@ -179,10 +201,10 @@ class Lowering {
     };
 
     for (const auto& [producer, main] : hosts_for(sources, views)) {
-      std::optional<Group>& host = groups_[producer];
+      std::unique_ptr<Group>& host = groups_[producer];
       const std::optional<std::vector<View>> extras = host ? seen_from(*host, views[main], views) : std::nullopt;
-      if (!host || !extras) continue;
-      Group group = *std::exchange(host, std::nullopt);
+      if (!extras || host->epilogue.steps().size() + expr.steps().size() > most_fused_steps) continue;
+      Group group = std::move(*std::exchange(host, nullptr));
       append(group, main, *extras);
       View view = views[main];
       view.dtype = group.output.dtype = schedule_.buffers[view.buffer].dtype = storage_of(value);
@@ -204,7 +226,7 @@ class Lowering {
       if (producer && covers(views[i], schedule_.buffers[views[i].buffer].elements)) hosts.emplace_back(*producer, i);
     }
     std::ranges::sort(hosts, std::greater<>(), [&](const auto& host) {
-      const std::optional<Group>& group = groups_[host.first];
+      const std::unique_ptr<Group>& group = groups_[host.first];
       return std::pair(group && is_product(group->op), host.first);
     });
     return hosts;
@@ -297,7 +319,7 @@ class Lowering {
   size_t add_group(Value value, Group group) {
     group.precision = options_.precision;
     group.origin = merged(group.origin, value.node().origin);
-    groups_.emplace_back(std::move(group));
+    groups_.push_back(std::make_unique<Group>(std::move(group)));
     return groups_.size() - 1;
   }
 
@@ -305,9 +327,9 @@ class Lowering {
     return add_group(value, {Identity{}, {from}, Expr::identity(value.dtype()), {}, to});
   }
 
-  const View& view_of(Value value) const { return values_[value.id()].view; }
+  const View& view_of(Value value) const { return values_[value.id()]->view; }
   std::optional<size_t> sole_producer(Value value) const {
-    return users_[value.id()] == 1 ? values_[value.id()].producer : std::nullopt;
+    return users_[value.id()] == 1 ? values_[value.id()]->producer : std::nullopt;
   }
   DType storage_of(Value value) const {
     return value.dtype() == DType::f32 && !wide_[value.id()] ? stored_as(options_.precision) : value.dtype();
@@ -317,9 +339,9 @@ class Lowering {
   LowerOptions options_;
   PortStorage& border_;
   std::vector<int> users_;
-  std::vector<bool> wide_;  ///< Whether an FP32 value is stored as such.
-  std::vector<Placed> values_;
-  std::vector<std::optional<Group>> groups_;  ///< A group that takes in a Map leaves a gap, and moves to the end.
+  std::vector<bool> wide_;                       ///< Whether an FP32 value is stored as such.
+  std::vector<std::unique_ptr<Placed>> values_;  ///< Until their last use.
+  std::vector<std::unique_ptr<Group>> groups_;   ///< A group that takes in a Map leaves a gap, and moves to the end.
   std::map<std::tuple<int, DType, Order>, View> conversions_;
   std::map<int, int> halved_;  ///< The FP16 twin of a constant's buffer.
   Schedule schedule_;

@@ -1,12 +1,15 @@
 #include "optimize/rewrite.h"
 
 #include <algorithm>
-#include <type_traits>
-#include <unordered_map>
+#include <iterator>
+#include <optional>
+#include <set>
+#include <string>
 #include <utility>
 
 #include "core/error.h"
 #include "graph/symbols.h"
+#include "optimize/twins.h"
 
 namespace kiln {
 namespace {
@@ -16,125 +19,165 @@ constexpr int most_passes = 32;
 /// Keeps the collapse of a long chain linear.
 constexpr size_t longest_origin = 128;
 
-/// Equal nodes have equal hashes.
-class NodeHash {
- public:
-  NodeHash(const Op& op, const std::vector<Value>& inputs) : value_(op.index()) {
-    for (const Value input : inputs) add(input.id());
-    std::visit([&]<class T>(const T& each) { T::fields(each, [&](auto /*name*/, const auto& field) { add(field); }); },
-               op);
-  }
-  size_t value() const { return value_; }
-
- private:
-  template <class T>
-    requires std::is_scalar_v<T>
-  void add(T number) {
-    value_ = value_ * 0x100000001b3 + std::hash<T>()(number);
-  }
-  template <class T>
-  void add(const std::vector<T>& items) {
-    for (const T& item : items) add(item);
-  }
-  void add(std::string_view text) { add(std::hash<std::string_view>()(text)); }
-  void add(const Dim& size) { add(size.constant_term()), add(size.known_factor()); }
-  void add(const Body& body) { add(body.graph.get()); }
-  void add(const Type& type) { add(type.shape); }
-  void add(const Expr& expr) { add(expr.steps()); }
-  void add(const Expr::Step& step) { add(step.fn), add(step.real), add(step.integer); }
-  /// Only the ends, so that weights can stay on disk.
-  void add(const Tensor& tensor) {
-    const std::string_view bytes = tensor.bytes().view();
-    const size_t end = std::min<size_t>(bytes.size(), 512);
-    add(tensor.shape()), add(bytes.substr(0, end)), add(bytes.substr(bytes.size() - end));
-  }
-
-  size_t value_;
-};
-
 void add_origin(Origin& to, const Origin& more) {
   if (to.size() == longest_origin && (more.empty() || more[0]->position >= to.back()->position)) return;
   to = to.empty() ? more : merged(to, more);
   if (to.size() > longest_origin) to.resize(longest_origin);
 }
 
-void add_names(Value to, const std::vector<std::string>& names) {
-  to.node().names.insert(to.node().names.end(), names.begin(), names.end());
+void add_names(Value to, std::vector<std::string> names) {
+  std::vector<std::string>& all = to.node().names;
+  all.insert(all.end(), std::make_move_iterator(names.begin()), std::make_move_iterator(names.end()));
 }
+
+/// As an operand of a live node, or as an output.
+std::vector<int> count_uses(const Graph& graph, const std::vector<bool>& live) {
+  std::vector<int> uses(live.size());
+  for (const Output& output : graph.outputs) ++uses[output.value.id()];
+  for (int id = static_cast<int>(live.size()); id-- > 0;) {
+    if (!live[id]) continue;
+    const Node& node = graph.nodes()[id];
+    // One that only binds symbols must still count as a user of its operands.
+    if (uses[id] == 0 && is_control(node.op)) uses[id] = 1;
+    for (const Value input : node.inputs) ++uses[input.id()];
+  }
+  return uses;
+}
+
+Rewrite attempt(const Rule& rule, Value value, const Usage& usage) {
+  try {
+    const Rewrite rewrite = rule.apply(value, usage);
+    // Sizes that are equal only by a check can come out spelled differently.
+    if (rewrite.value && rewrite.value.type() != value.type()) return decline("the type would change");
+    return rewrite;
+  } catch (const Failure& failure) {
+    if (failure.fault() != Fault::input) throw;
+    return decline("the shapes would be too large or too complex");
+  }
+}
+
+/// What rules may ask of the graph as it was before a pass.
+class FormerGraph : public Usage {
+ public:
+  Value former() const override { return current_; }
+
+  const std::vector<Value>& former_users(Value value) const override {
+    if (users_.empty()) {
+      users_.resize(live_.size());
+      for (int id = 0; id < std::ssize(live_); ++id) {
+        if (!live_[id]) continue;
+        for (const Value input : former_.nodes()[id].inputs) users_[input.id()].push_back(former_.value(id));
+      }
+      for (size_t id = 0; id < live_.size(); ++id) users_[id].resize(former_uses_[id]);
+    }
+    return users_.at(value.id());
+  }
+
+ protected:
+  /// Takes the counts from `counted` if there is one, which saves walking the graph.
+  explicit FormerGraph(const Graph& graph, const FormerGraph* counted = nullptr)
+      : former_(graph),
+        live_(counted != nullptr ? counted->live_ : live_nodes(graph)),
+        former_uses_(counted != nullptr ? counted->former_uses_ : count_uses(graph, live_)) {}
+  ~FormerGraph() = default;
+
+  const Graph& former_;
+  const std::vector<bool> live_;
+  const std::vector<int> former_uses_;
+  Value current_;
+
+ private:
+  mutable std::vector<std::vector<Value>> users_;  ///< Listed when they are first asked for.
+};
 
 }  // namespace
 
-class Rewriter::Pass final : public Usage {
+/// Most passes would change nothing, and finding that out in place costs a fraction of building the graph again. What
+/// rules build here stays behind as dead nodes.
+class Rewriter::Probe final : public FormerGraph {
  public:
-  Pass(Rewriter& rewriter, const Rules& rules) : rewriter_(rewriter), rules_(rules), former_(*rewriter.graph_) {}
+  explicit Probe(Graph& graph) : FormerGraph(graph), graph_(graph) {}
+
+  int uses(Value value) const override { return value.id() < std::ssize(live_) ? former_uses_[value.id()] : 0; }
+
+  /// Whether a node is there twice, or a rule applies. Once it says so, it is of no more use.
+  bool finds_work(Rules rules, const Log& log) {
+    std::erase_if(rules, [&](const Rule& rule) { return !tried_.insert(rule.name).second; });
+    std::optional<Twins> twins;
+    if (std::exchange(is_first_, false)) twins.emplace(live_.size(), [](Value /*result*/) { return true; });
+    std::vector<std::string> refusals;
+    for (int id = 0; id < std::ssize(live_) && (twins || !rules.empty()); ++id) {
+      if (!live_[id]) continue;
+      current_ = graph_.value(id);
+      const Node& node = current_.node();
+      if (is_control(node.op)) continue;
+      if (twins) {
+        const size_t hash = Twins::hash_of(node.op, node.inputs);
+        if (twins->find(hash, node.op, node.inputs)) return true;
+        twins->add(hash, {current_, current_});
+      }
+      graph_.stamp = node.origin;
+      for (const Rule& rule : rules) {
+        const Rewrite rewrite = attempt(rule, current_, *this);
+        if (rewrite.value) return true;
+        if (rewrite.reason.empty() || !log.on_message) continue;
+        refusals.push_back(strf("{}: no {}: {}", describe(node.origin), rule.name, rewrite.reason));
+      }
+    }
+    for (const std::string& refusal : refusals) log.debug(refusal);
+    return false;
+  }
+
+ private:
+  Graph& graph_;
+  bool is_first_ = true;
+  std::set<std::string_view> tried_;
+};
+
+class Rewriter::Pass final : public FormerGraph {
+ public:
+  Pass(Rewriter& rewriter, const Rules& rules)
+      : FormerGraph(*rewriter.graph_, std::exchange(rewriter.probe_, nullptr).get()),
+        rewriter_(rewriter),
+        rules_(rules),
+        twins_(std::ranges::count(live_, true),
+               [this](Value result) { return uses(result) > 0 || result.constant() != nullptr; }) {}
 
   std::unique_ptr<Graph> run() {
-    const std::vector<bool> live = live_nodes(former_);
-    find_users(live);
-    graph_->checks = live_checks(former_, live);
-    graph_->question = former_.question;
-    std::vector<Value> moved(former_.nodes().size());
-    for (const Node& node : former_.nodes()) {
-      current_ = former_.value(node.id);
-      if (!live[node.id]) continue;
-      std::vector<Value> inputs;
-      for (const Value input : node.inputs) inputs.push_back(moved[input.id()]);
-      moved[node.id] = rebuild(node, inputs, static_cast<int>(users_[node.id].size()));
-    }
-    for (const Output& output : former_.outputs) graph_->outputs.push_back({output.name, moved[output.value.id()]});
-    graph_->stamp.clear();
+    const GivenGraph lent = former_;
+    const bool keeps_former = std::ranges::any_of(rules_, &Rule::looks_ahead);
+    transfer_nodes(keeps_former ? lent : rewriter_.graph_, live_, *graph_, [&](Node node) {
+      if (keeps_former) current_ = former_.value(node.id);
+      const int users = former_uses_[node.id];
+      return rebuild(std::move(node), users);
+    });
     return std::move(graph_);
   }
 
   int uses(Value value) const override { return value.id() < std::ssize(uses_) ? uses_[value.id()] : 0; }
-  Value former() const override { return current_; }
-  const std::vector<Value>& former_users(Value value) const override { return users_.at(value.id()); }
-
-  bool changed = false;
-  std::vector<std::string> refusals;
 
  private:
-  struct Seen {
-    Value node, result;
-  };
-
-  void find_users(const std::vector<bool>& live) {
-    users_.resize(former_.nodes().size());
-    for (const Output& output : former_.outputs) users_[output.value.id()].emplace_back();
-    for (int id = static_cast<int>(users_.size()); id-- > 0;) {
-      if (!live[id]) continue;
-      // One that only binds symbols must still count as a user of its operands.
-      if (users_[id].empty() && is_control(former_.nodes()[id].op)) users_[id].emplace_back();
-      std::ranges::reverse(users_[id]);
-      for (const Value input : former_.value(id).node().inputs) users_[input.id()].push_back(former_.value(id));
-    }
-  }
-
-  Value rebuild(const Node& node, const std::vector<Value>& inputs, int users) {
+  /// The node's inputs are in the new graph already.
+  Value rebuild(Node node, int users) {
     // The uses that were kept for this node pass to its result.
-    const auto take_over = [&](Value result) {
+    const auto take_over = [&](Value result, const std::vector<Value>& inputs) {
       count(result, users);
       for (const Value input : inputs) count(input, -1);
     };
     const auto add_copy = [&] {
-      graph_->stamp = node.origin;
-      const Value copy = graph_->add(node.op, inputs);
-      copy.node().names = node.names;
-      take_over(copy);
+      const Value copy = add_node(*graph_, std::move(node));
+      take_over(copy, copy.node().inputs);
       return copy;
     };
     // It is neither offered nor merged with a twin: two Seeds differ, and so may two runs of a body.
     if (is_control(node.op)) return add_copy();
 
-    std::vector<Seen>& alike = seen_[NodeHash(node.op, inputs).value()];
-    std::erase_if(alike, [&](const Seen& seen) { return uses(seen.result) == 0 && seen.result.constant() == nullptr; });
-    for (const auto& [twin, result] : alike) {
-      if (twin.node().inputs != inputs || twin.node().op != node.op) continue;
-      changed = true;
-      take_over(result);
-      add_names(result, node.names);
-      if (result.id() >= twin.id()) add_origin(result.node().origin, node.origin);
-      return result;
+    const size_t hash = Twins::hash_of(node.op, node.inputs);
+    if (const auto twin = twins_.find(hash, node.op, node.inputs)) {
+      take_over(twin->result, node.inputs);
+      add_names(twin->result, std::move(node.names));
+      if (twin->result.id() >= twin->node.id()) add_origin(twin->result.node().origin, node.origin);
+      return twin->result;
     }
     const Value copy = add_copy();
     Value result = copy;
@@ -143,7 +186,9 @@ class Rewriter::Pass final : public Usage {
       offered = result;
       result = offer(offered);
     }
-    alike.push_back({copy, result});
+    twins_.add(hash, {copy, result});
+    is_copy_.resize(graph_->nodes().size());
+    is_copy_[copy.id()] = true;
     return result;
   }
 
@@ -151,47 +196,39 @@ class Rewriter::Pass final : public Usage {
     for (const Rule& rule : rules_) {
       if (rewriter_.steps_ >= rewriter_.most_steps_) break;
       const auto first_new = static_cast<int>(graph_->nodes().size());
-      const Rewrite rewrite = attempt(rule, value);
-      if (rewrite.value) {
-        ++rewriter_.steps_;
-        ++rewriter_.counts_[rule.name];
-        if (rewriter_.steps_ == rewriter_.most_steps_) {
-          rewriter_.log_.debug(strf("step {} is {} at {}", rewriter_.steps_, rule.name, describe(value.node().origin)));
-        }
-        splice(value, rewrite.value, first_new);
-        return rewrite.value;
+      const Value replacement = attempt(rule, value, *this).value;
+      if (!replacement) continue;
+      ++rewriter_.steps_;
+      ++rewriter_.counts_[rule.name];
+      if (rewriter_.steps_ == rewriter_.most_steps_) {
+        rewriter_.log_.debug(strf("step {} is {} at {}", rewriter_.steps_, rule.name, describe(value.node().origin)));
       }
-      if (!rewrite.reason.empty() && rewriter_.log_.on_message) {
-        refusals.push_back(strf("{}: no {}: {}", describe(value.node().origin), rule.name, rewrite.reason));
-      }
+      splice(value, replacement, first_new);
+      return replacement;
     }
     return value;
   }
 
-  Rewrite attempt(const Rule& rule, Value value) {
-    try {
-      const Rewrite rewrite = rule.apply(value, *this);
-      // Sizes that are equal only by a check can come out spelled differently.
-      if (rewrite.value && rewrite.value.type() != value.type()) return decline("the type would change");
-      return rewrite;
-    } catch (const Failure& failure) {
-      if (failure.fault() != Fault::input) throw;
-      return decline("the shapes would be too large or too complex");
-    }
-  }
-
   void splice(Value old, Value replacement, int first_new) {
-    changed = true;
     const int users = uses(old);
     count(replacement, users);
     const std::vector<Value> gone = count(old, -users);
     const Origin origin = inherited(gone, first_new);
     for (int id = first_new; id < std::ssize(graph_->nodes()); ++id) graph_->value(id).node().origin = origin;
     add_names(replacement, std::exchange(old.node().names, {}));
-    for (const Value value : gone) {
-      // Frees the steps on the way to folded weights at once.
-      if (value.constant() != nullptr && value.constant()->bytes().data.use_count() == 1) value.node().op = Identity{};
-    }
+    for (const Value value : gone) release(value);
+  }
+
+  /// Frees what a dead node holds, such as a step on the way to folded weights. A constant may yet be used again, and
+  /// the operator of a copy is still compared with later ones.
+  void release(Value value) const {
+    Node& node = value.node();
+    if (value.constant() != nullptr && value.constant()->bytes().data.use_count() > 1) return;
+    const bool is_compared = node.id >= std::ssize(is_copy_) || is_copy_[node.id];
+    if (value.as<Input>() != nullptr) return;
+    if (value.constant() != nullptr || !is_compared) node.op = Identity{};
+    node.origin = Origin();
+    node.names = std::vector<std::string>();
   }
 
   /// The origin of new nodes that replace `gone[0]` and the others that only it needed. A layer is not named after the
@@ -216,26 +253,25 @@ class Rewriter::Pass final : public Usage {
   std::vector<Value> count(Value value, int change) {
     uses_.resize(graph_->nodes().size());
     std::vector<Value> gone;
-    for (std::vector<Value> pending{value}; !pending.empty(); change = change > 0 ? 1 : -1) {
-      const Value next = pending.back();
-      pending.pop_back();
+    for (pending_.push_back(value); !pending_.empty(); change = change > 0 ? 1 : -1) {
+      const Value next = pending_.back();
+      pending_.pop_back();
       const bool was_used = uses_[next.id()] > 0;
       uses_[next.id()] += change;
       if (was_used == (uses_[next.id()] > 0)) continue;
       if (was_used) gone.push_back(next);
-      pending.insert(pending.end(), next.node().inputs.begin(), next.node().inputs.end());
+      pending_.insert(pending_.end(), next.node().inputs.begin(), next.node().inputs.end());
     }
     return gone;
   }
 
   Rewriter& rewriter_;
   const Rules& rules_;
-  const Graph& former_;
-  std::vector<std::vector<Value>> users_;  ///< By former node.
-  Value current_;
   std::unique_ptr<Graph> graph_ = std::make_unique<Graph>();
-  std::vector<int> uses_;  ///< By new node.
-  std::unordered_map<size_t, std::vector<Seen>> seen_;
+  std::vector<int> uses_;      ///< By new node.
+  std::vector<bool> is_copy_;  ///< By new node: whether a former node was this, before any rule.
+  std::vector<Value> pending_;
+  Twins twins_;
 };
 
 Rules operator+(Rules first, const Rules& second) {
@@ -243,14 +279,16 @@ Rules operator+(Rules first, const Rules& second) {
   return first;
 }
 
+Rewriter::Rewriter(GivenGraph graph, const Log& log, size_t most_steps)
+    : graph_(std::move(graph)), log_(log), most_steps_(most_steps) {}
+
+Rewriter::~Rewriter() = default;
+
 bool Rewriter::once(const Rules& rules) {
-  Pass pass(*this, rules);
-  rebuilt_ = pass.run();
-  graph_ = rebuilt_.get();
-  if (!pass.changed) {
-    for (const std::string& refusal : pass.refusals) log_.debug(refusal);
-  }
-  return pass.changed;
+  if (probe_ == nullptr && graph_.owned() != nullptr) probe_ = std::make_unique<Probe>(*graph_.owned());
+  if (probe_ != nullptr && !probe_->finds_work(steps_ < most_steps_ ? rules : Rules(), log_)) return false;
+  graph_ = Pass(*this, rules).run();
+  return true;
 }
 
 void Rewriter::repeat(const Rules& rules) {
@@ -261,9 +299,8 @@ void Rewriter::repeat(const Rules& rules) {
 }
 
 std::unique_ptr<Graph> Rewriter::finish() {
-  once({});
   for (const auto& [name, count] : counts_) log_.debug(strf("{}: applied {} times", name, count));
-  return std::move(rebuilt_);
+  return Pass(*this, {}).run();
 }
 
 }  // namespace kiln

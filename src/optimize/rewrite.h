@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "core/log.h"
-#include "graph/graph.h"
+#include "graph/given_graph.h"
 
 namespace kiln {
 
@@ -49,6 +49,7 @@ inline Rewrite decline(std::string_view reason) {
 struct Rule {
   std::string_view name;
   Rewrite (*apply)(Value, const Usage&);
+  bool looks_ahead = false;  ///< Whether it asks for the former graph, which is otherwise freed during a pass.
 };
 
 /// Tried in order.
@@ -57,10 +58,10 @@ Rules operator+(Rules first, const Rules& second);
 
 class Rewriter {
  public:
-  Rewriter(const Graph& graph, const Log& log, size_t most_steps)
-      : graph_(&graph), log_(log), most_steps_(most_steps) {}
+  Rewriter(GivenGraph graph, const Log& log, size_t most_steps);
+  ~Rewriter();
 
-  /// One pass; true if it changed anything.
+  /// One pass; false if there was nothing to change.
   bool once(const Rules& rules);
   /// Passes until nothing changes.
   void repeat(const Rules& rules);
@@ -68,9 +69,10 @@ class Rewriter {
 
  private:
   class Pass;
+  class Probe;
 
-  const Graph* graph_;
-  std::unique_ptr<Graph> rebuilt_;
+  GivenGraph graph_;
+  std::unique_ptr<Probe> probe_;  ///< Of `graph_`, until a pass replaces that.
   const Log& log_;
   size_t most_steps_;
   size_t steps_ = 0;

@@ -1,15 +1,18 @@
 #include "optimize/simplify.h"
 
+#include <utility>
+
 #include "optimize/bodies.h"
 #include "optimize/rules/rules.h"
 
 namespace kiln {
 
-std::unique_ptr<Graph> simplify(const Graph& graph, const Log& log, size_t most_steps) {
+std::unique_ptr<Graph> simplify(GivenGraph graph, const Log& log, size_t most_steps) {
   using namespace rules;
-  const std::unique_ptr<Graph> outer =
-      with_bodies_rewritten(graph, [&](const Graph& body) { return simplify(body, log, most_steps); });
-  Rewriter rewriter(outer != nullptr ? *outer : graph, log, most_steps);
+  std::unique_ptr<Graph> outer =
+      with_bodies_rewritten(*graph, [&](const Graph& body) { return simplify(body, log, most_steps); });
+  if (outer != nullptr) graph = std::move(outer);
+  Rewriter rewriter(std::move(graph), log, most_steps);
   // Until the Maps are merged each applies one function, so that a pattern need not know how a model grouped them.
   const Rules tidy = movement() + constants() + algebra();
   rewriter.repeat(tidy);

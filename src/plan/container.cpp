@@ -83,13 +83,16 @@ uint64_t Sections::place(const Blob& bytes) {
 }
 
 void Sections::write_file(std::string_view metadata, const std::function<void(std::string_view)>& write) const {
-  const std::string padded = std::string(metadata).append(padding_after(metadata.size()));
-  Header header{.metadata_size = padded.size(),
-                .data_size = size_,
-                .metadata_checksum = XXH3_64bits(padded.data(), padded.size())};
+  const std::string_view padding = padding_after(metadata.size());
+  Checksum of_metadata;
+  of_metadata.add(metadata);
+  of_metadata.add(padding);
+  Header header{
+      .metadata_size = metadata.size() + padding.size(), .data_size = size_, .metadata_checksum = of_metadata.value()};
   header.checksum = header.own_checksum();
   write(bytes_of(header));
-  write(padded);
+  write(metadata);
+  write(padding);
 
   // The data's checksum comes last, so that the weights are read only once.
   Checksum checksum;

@@ -57,6 +57,34 @@ auto sensibly(Work work) {
   }
 }
 
+template <class Table>
+std::unique_ptr<typename Table::NativeTableType> unpacked(const Table* table) {
+  return std::unique_ptr<typename Table::NativeTableType>(table->UnPack());
+}
+
+/// The first `most` tables, unpacked one at a time: all at once, a large graph would take several times its room.
+template <class Table>
+class EachOf {
+ public:
+  using List = flatbuffers::Vector<flatbuffers::Offset<Table>>;
+  struct Place {
+    const List* list = nullptr;
+    flatbuffers::uoffset_t at = 0;
+
+    auto operator*() const { return unpacked(list->Get(at)); }
+    void operator++() { ++at; }
+    bool operator==(const Place&) const = default;
+  };
+
+  explicit EachOf(const flatbuffers::Vector<flatbuffers::Offset<Table>>* list, size_t most = SIZE_MAX)
+      : end_{list, static_cast<flatbuffers::uoffset_t>(std::min(flatbuffers::VectorLength(list), most))} {}
+  Place begin() const { return {end_.list}; }
+  Place end() const { return end_; }
+
+ private:
+  Place end_;
+};
+
 class Reader {
  public:
   explicit Reader(const PlanParts& parts) : data_(parts.data) {
@@ -66,32 +94,35 @@ class Reader {
     constexpr flatbuffers::uoffset_t deepest = 16;
     flatbuffers::Verifier verifier(bytes, size, deepest, static_cast<flatbuffers::uoffset_t>(size));
     if (!stored::VerifyPlanBuffer(verifier)) fail_damaged("its description of the network is malformed");
-    stored::GetPlan(bytes)->UnPackTo(&plan_);
+    plan_ = stored::GetPlan(bytes);
 
-    for (const auto& dim : plan_.dims) dims_.push_back(dim_of(*dim));
-    for (const auto& from : plan_.sources) {
+    for (const auto& dim : EachOf(plan_->dims())) dims_.push_back(dim_of(*dim));
+    for (const auto& from : EachOf(plan_->sources())) {
       sources_.push_back(std::make_shared<SourceNode>(SourceNode{from->name, from->op, from->position}));
     }
-    for (const auto& body : plan_.bodies) {
+    for (size_t i = 0; i < flatbuffers::VectorLength(plan_->bodies()); ++i) {
+      const stored::Body& body = *plan_->bodies()->Get(i);
       deepest_inside_ = 0;
-      std::shared_ptr<Graph> graph = graph_of(*body);
+      std::shared_ptr<Graph> graph = graph_of(body, flatbuffers::VectorLength(body.nodes()));
       if (deepest_inside_ >= deepest_nesting) fail_damaged("its loops and branches are nested too deeply");
       bodies_.push_back({std::move(graph), deepest_inside_ + 1});
     }
   }
 
   PlanData read(const std::string& name) {
-    std::optional<Question> question = take_question();
-    const std::shared_ptr<Graph> graph = graph_of(plan_);
+    std::optional<Question> question = final_question();
+    const std::shared_ptr<Graph> graph =
+        graph_of(*plan_, flatbuffers::VectorLength(plan_->nodes()) - (question ? 1 : 0));
     sensibly([&] { check_scopes(*graph); });
     PlanData plan{graph, options()};
     if (question) {
-      if (plan_.model == nullptr || graph->outputs.size() != 1) fail_damaged("its question lacks a model or an answer");
+      if (plan_->model() == nullptr || graph->outputs.size() != 1)
+        fail_damaged("its question lacks a model or an answer");
       graph->question = std::move(question);
-      plan.model = model(*plan_.model, name);
+      plan.model = model(*unpacked(plan_->model()), name);
     }
-    for (const auto& item : plan_.metadata) plan.metadata[item->key] = item->value;
-    for (const auto& from : plan_.tunings) plan.tunings.push_back(tuning(*from));
+    for (const auto& item : EachOf(plan_->metadata())) plan.metadata[item->key] = item->value;
+    for (const auto& from : EachOf(plan_->tunings())) plan.tunings.push_back(tuning(*from));
     return plan;
   }
 
@@ -101,15 +132,16 @@ class Reader {
     int depth = 0;
   };
 
-  std::optional<Question> take_question() {
-    if (plan_.nodes.empty() || plan_.nodes.back()->op != question_node) return std::nullopt;
-    const stored::NodeT& node = *plan_.nodes.back();
+  std::optional<Question> final_question() const {
+    if (flatbuffers::VectorLength(plan_->nodes()) == 0) return std::nullopt;
+    stored::NodeT node;
+    plan_->nodes()->Get(plan_->nodes()->size() - 1)->UnPackTo(&node);
+    if (node.op != question_node) return std::nullopt;
     const stored::AttributeT& attribute = *entry(node.attributes, 0);
     Question question{attribute.text};
     for (const std::string& name : node.names) {
       question.outputs.emplace_back(name, dtype_numbered(entry(attribute.integers, question.outputs.size())));
     }
-    plan_.nodes.pop_back();
     return question;
   }
 
@@ -126,16 +158,16 @@ class Reader {
 
   /// `table` is the plan or a body.
   template <class Table>
-  std::shared_ptr<Graph> graph_of(const Table& table) {
+  std::shared_ptr<Graph> graph_of(const Table& table, size_t node_count) {
     auto graph = std::make_shared<Graph>();
     // Before the nodes, whose shape rules would record some of the same checks again.
-    for (const auto& check : table.checks) {
+    for (const auto& check : EachOf(table.checks())) {
       graph->checks.push_back({enum_up_to(Check::Relation::at_most, check->relation, "relation"),
                                entry(dims_, check->left), entry(dims_, check->right), check->need,
                                origin(check->origin)});
     }
     std::vector<Value> values;
-    for (const auto& node : table.nodes) {
+    for (const auto& node : EachOf(table.nodes(), node_count)) {
       std::vector<Value> inputs;
       for (const uint32_t input : node->inputs) inputs.push_back(entry(values, input));
       graph->stamp = origin(node->origin);
@@ -144,7 +176,8 @@ class Reader {
       values.back().node().names = node->names;
     }
     graph->stamp.clear();
-    for (const auto& output : table.outputs) graph->outputs.push_back({output->name, entry(values, output->node)});
+    for (const auto& output : EachOf(table.outputs()))
+      graph->outputs.push_back({output->name, entry(values, output->node)});
     return graph;
   }
 
@@ -248,7 +281,8 @@ class Reader {
   }
 
   PlanOptions options() const {
-    const stored::OptionsT& from = *plan_.options;
+    stored::OptionsT from;
+    plan_->options()->UnPackTo(&from);
     PlanOptions options{enum_up_to(Precision::bf16, from.precision, "precision"), from.half_io, from.channels_last_io,
                         from.effort, from.vendor_libraries};
     for (const auto& range : from.ranges) options.dims[range->name] = {range->least, range->usual, range->greatest};
@@ -269,7 +303,7 @@ class Reader {
   }
 
   Blob data_;
-  stored::PlanT plan_;
+  const stored::Plan* plan_ = nullptr;
   Shape dims_;
   Origin sources_;
   std::vector<ReadBody> bodies_;
@@ -280,7 +314,8 @@ class Reader {
 
 PlanData read_plan(const Blob& bytes, const std::string& name) {
   try {
-    return Reader(open_container(bytes)).read(name);
+    const PlanParts parts = open_container(bytes);
+    return Reader(parts).read(name);
   } catch (const Failure& failure) {
     throw failure.within(name);
   }

@@ -1,5 +1,7 @@
+#include <algorithm>
 #include <tuple>
 #include <type_traits>
+#include <utility>
 
 #include "plan/container.h"
 #include "plan/kept_model.h"
@@ -12,6 +14,9 @@ namespace {
 
 using stored::DimKind;
 
+/// Ample: room that stays unused takes no memory, whereas a buffer that grows is there twice.
+constexpr size_t bytes_per_node = 512;
+
 template <class T>
 T& append(std::vector<std::unique_ptr<T>>& tables) {
   return *tables.emplace_back(std::make_unique<T>());
@@ -19,8 +24,10 @@ T& append(std::vector<std::unique_ptr<T>>& tables) {
 
 class Writer {
  public:
-  explicit Writer(const PlanData& plan) {
-    add_graph(*plan.graph, plan_);
+  explicit Writer(const PlanData& plan)
+      : builder_(std::min(plan.graph->nodes().size() + 1, size_t{1} << 20) * bytes_per_node) {
+    builder_.ForceDefaults(true);  // Or -0.0 would be left out as equal to the default.
+    add_graph(*plan.graph, plan_, [&](const stored::NodeT& node) { nodes_.push_back(pack(node)); });
     if (plan.graph->question) {
       ensure(plan.model != nullptr, "a plan has a question, but no model");
       add(*plan.graph->question);
@@ -35,24 +42,48 @@ class Writer {
     for (const Tuning& tuning : plan.tunings) add(tuning);
   }
 
-  void write(const std::function<void(std::string_view)>& sink) const {
-    flatbuffers::FlatBufferBuilder builder;
-    builder.ForceDefaults(true);  // Or -0.0 would be left out as equal to the default.
-    builder.Finish(stored::Plan::Pack(builder, &plan_));
-    sections_.write_file({reinterpret_cast<const char*>(builder.GetBufferPointer()), builder.GetSize()}, sink);
+  void write(const std::function<void(std::string_view)>& sink) {
+    const auto dims = pack_all(plan_.dims);
+    const auto sources = builder_.CreateVector(packed_sources_);
+    const auto nodes = builder_.CreateVector(nodes_);
+    const auto outputs = pack_all(plan_.outputs);
+    const auto checks = pack_all(plan_.checks);
+    const auto options = pack(*plan_.options);
+    const auto metadata = pack_all(plan_.metadata);
+    const auto tunings = pack_all(plan_.tunings);
+    const auto bodies = pack_all(plan_.bodies);
+    const auto model = plan_.model != nullptr ? pack(*plan_.model) : 0;
+    builder_.Finish(
+        stored::CreatePlan(builder_, dims, sources, nodes, outputs, checks, options, metadata, tunings, bodies, model));
+    sections_.write_file({reinterpret_cast<const char*>(builder_.GetBufferPointer()), builder_.GetSize()}, sink);
   }
 
  private:
+  template <class T>
+  using Packed = flatbuffers::Offset<typename T::TableType>;
+
+  template <class T>
+  Packed<T> pack(const T& table) {
+    return T::TableType::Pack(builder_, &table);
+  }
+  template <class T>
+  flatbuffers::Offset<flatbuffers::Vector<Packed<T>>> pack_all(const std::vector<std::unique_ptr<T>>& tables) {
+    std::vector<Packed<T>> packed;
+    for (const auto& table : tables) packed.push_back(pack(*table));
+    return builder_.CreateVector(packed);
+  }
+
   /// `table` is the plan or a body.
   template <class Table>
-  void add_graph(const Graph& graph, Table& table) {
+  void add_graph(const Graph& graph, Table& table, const std::function<void(stored::NodeT&)>& take_node) {
     for (const Node& node : graph.nodes()) {
-      stored::NodeT& to = append(table.nodes);
+      stored::NodeT to;
       to.op = name_of(node.op);
       add_attributes(node.op, to);
       for (const Value input : node.inputs) to.inputs.push_back(input.id());
       to.origin = numbers_of(node.origin);
       to.names = node.names;
+      take_node(to);
     }
     for (const Output& output : graph.outputs) {
       stored::OutputT& to = append(table.outputs);
@@ -79,7 +110,7 @@ class Writer {
   }
 
   void add(const Question& question) {
-    stored::NodeT& to = append(plan_.nodes);
+    stored::NodeT to;
     to.op = question_node;
     stored::AttributeT& attribute = append(to.attributes);
     attribute.text = question.why;
@@ -87,6 +118,7 @@ class Writer {
       to.names.push_back(name);
       attribute.integers.push_back(static_cast<int64_t>(dtype));
     }
+    nodes_.push_back(pack(to));
   }
 
   void add(const KeptModel& model) {
@@ -175,7 +207,7 @@ class Writer {
     if (++depth_ > deepest_nesting)
       fail("a plan cannot hold loops and branches nested more than {} deep", deepest_nesting);
     auto body = std::make_unique<stored::BodyT>();
-    add_graph(*field.graph, *body);
+    add_graph(*field.graph, *body, [&](stored::NodeT& node) { append(body->nodes) = std::move(node); });
     to.integers = {std::ssize(plan_.bodies)};
     plan_.bodies.push_back(std::move(body));
     --depth_;
@@ -198,13 +230,10 @@ class Writer {
   std::vector<uint32_t> numbers_of(const Origin& origin) {
     std::vector<uint32_t> numbers;
     for (const auto& from : origin) {
-      const auto [entry, fresh] = sources_.try_emplace({from->position, from->name}, plan_.sources.size());
-      if (fresh) {
-        stored::SourceT& source = append(plan_.sources);
-        source.name = from->name;
-        source.op = from->op;
-        source.position = from->position;
-      }
+      const auto [entry, fresh] = sources_.try_emplace({from->position, from->name}, packed_sources_.size());
+      if (fresh)
+        packed_sources_.push_back(
+            pack(stored::SourceT{.name = from->name, .op = from->op, .position = from->position}));
       numbers.push_back(entry->second);
     }
     return numbers;
@@ -243,7 +272,11 @@ class Writer {
     return entry->second;
   }
 
-  stored::PlanT plan_;
+  flatbuffers::FlatBufferBuilder builder_;
+  // These are packed as they come, since a large graph would take several times the room as objects.
+  std::vector<Packed<stored::NodeT>> nodes_;
+  std::vector<Packed<stored::SourceT>> packed_sources_;
+  stored::PlanT plan_;  ///< All else.
   Sections sections_;
   int depth_ = 0;
   std::map<std::pair<int64_t, std::string_view>, uint32_t> sources_;

@@ -75,6 +75,25 @@ TEST_F(Lowering, AMapOfASliceOrABroadcastStaysApart) {
   expect(4, 0);
 }
 
+TEST_F(Lowering, ALongChainOfMapsIsCutIntoShortEpilogues) {
+  Value x = input({batch, 4});
+  for (int i = 0; i < 500; ++i) x = apply(Fn::sin, {x});
+  output(x);
+  for (const Group& group : expect(4, 0).groups) EXPECT_LE(group.epilogue.steps().size(), 128);
+}
+
+TEST_F(Lowering, ALongChainOfConcatsMovesEachPartOnlySoOften) {
+  const Value x = input({1, 2});
+  Value all = relu(x);
+  for (int i = 0; i < 300; ++i) all = concat({all, relu(x)}, 0);
+  output(all);
+  const Schedule schedule = lower(*graph, {});
+  const auto copies = std::ranges::count_if(schedule.groups, is_copy);
+  EXPECT_GE(copies, 1);
+  EXPECT_LE(copies, 3);
+  expect(301 + copies, static_cast<int>(copies));
+}
+
 TEST_F(Lowering, AttentionNeedsNoCopies) {
   const Dim side = Dim::symbol("side");
   const Value all = matmul(input({batch, side, 8}), weights({8, 24}, 0.5)) + weights({24});

@@ -15,14 +15,14 @@ TEST(Arena, AChainNeedsRoomForTwo) {
 
 TEST(Arena, LiveBlocksNeverOverlapAndLittleIsWasted) {
   std::mt19937 random(1);
-  for (int trial = 0; trial < 100; ++trial) {
+  for (int trial = 0; trial < 100; ++trial) {  // The first has too many blocks to compare each pair.
     std::vector<Lifetime> blocks;
-    for (size_t step = 0; step < 40; ++step) {
+    for (size_t step = 0; step < (trial == 0 ? 50'000 : 40); ++step) {
       blocks.push_back(
           {(random() % 5000 + 1) << random() % 6, step, step + 1 + (random() % 4 == 0 ? random() % 12 : 0)});
     }
     const ArenaPlan plan = plan_arena(blocks);
-    EXPECT_LE(plan.bytes, plan.live_peak * 5 / 4);
+    EXPECT_LE(plan.bytes, plan.live_peak * (trial == 0 ? 6 : 5) / 4);
     for (size_t a = 0; a < blocks.size(); ++a) {
       ASSERT_EQ(plan.offsets[a] % arena_alignment, 0);
       ASSERT_LE(plan.offsets[a] + blocks[a].bytes, plan.bytes);

@@ -79,6 +79,23 @@ TEST(Driver, CollapsesVeryLongChains) {
   EXPECT_EQ(simplify(graph)->nodes().size(), 1 + (10000 + 46) / 47);
 }
 
+TEST(Driver, GivesTheSameForAGraphThatIsHandedOver) {
+  auto graph = std::make_unique<Graph>();
+  Value x = graph->add(Input{"x", {DType::f32, {1, 1, Dim::symbol("width")}}});
+  for (int i = 0; i < 300; ++i) {
+    graph->stamp = source("link", i);
+    x = graph->add(Pool{.window = {{2}, {1}, {1}, {0}, {0}}}, {call(Fn::sin, x) + call(Fn::sin, x) * 1.0});
+  }
+  graph->outputs = {{"y", x}};
+  const size_t checks = graph->checks.size();
+  const auto lent = simplify(*graph);
+  const auto handed_over = simplify(std::move(graph));
+  EXPECT_EQ(handed_over->nodes().size(), 1 + 2 * 300);
+  EXPECT_EQ(handed_over->text(), lent->text());
+  EXPECT_GE(checks, 300);
+  EXPECT_LE(handed_over->checks.size(), 2 * checks);  // However many passes there were.
+}
+
 TEST(Folding, ComputesWhatIsConstant) {
   Net net;
   const Value table = net.graph.add(Gather{0}, {net.weights({4, 3}), net.integers({2}, {3, -4})});

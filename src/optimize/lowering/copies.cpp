@@ -10,6 +10,10 @@
 namespace kiln::lowering {
 namespace {
 
+/// Keeps a chain of Concats linear, in which each view would move once for every link. Among so many kernels, one more
+/// copy does not show.
+constexpr size_t most_moved_views = 256;
+
 /// A view in a schedule. `slot` counts the group's inputs, then its output.
 struct Access {
   size_t group = 0;
@@ -22,17 +26,39 @@ View& view_at(Group& group, size_t slot) {
   return slot < group.operands.size() ? group.operands[slot] : group.extras[slot - group.operands.size()];
 }
 
-/// In order, leaving out those of group `except`.
-std::vector<Access> accesses_of(Schedule& schedule, int buffer, size_t except) {
-  std::vector<Access> accesses;
-  for (size_t at = 0; at < schedule.groups.size(); ++at) {
-    for (size_t slot = 0; at != except && slot <= schedule.groups[at].input_count(); ++slot) {
-      View& view = view_at(schedule.groups[at], slot);
-      if (view.buffer == buffer) accesses.push_back({at, slot, &view});
+/// The views of each buffer, kept up to date while they move.
+class Accesses {
+ public:
+  explicit Accesses(Schedule& schedule) : by_buffer_(schedule.buffers.size()), removed_(schedule.groups.size()) {
+    for (size_t at = 0; at < schedule.groups.size(); ++at) {
+      for (size_t slot = 0; slot <= schedule.groups[at].input_count(); ++slot) {
+        View& view = view_at(schedule.groups[at], slot);
+        by_buffer_[view.buffer].push_back({at, slot, &view});
+      }
     }
   }
-  return accesses;
-}
+
+  bool are_few(int buffer) const { return by_buffer_[buffer].size() <= most_moved_views; }
+
+  /// In no order, leaving out those of group `except`.
+  std::vector<Access> of(int buffer, size_t except) const {
+    std::vector<Access> found = by_buffer_[buffer];
+    std::erase_if(found, [&](const Access& access) { return access.group == except || removed_[access.group]; });
+    return found;
+  }
+
+  /// Once the other views of the copy's source have moved to its destination.
+  void remove_copy(size_t copy, int from, int to) {
+    removed_[copy] = true;
+    for (const Access& access : of(from, copy)) by_buffer_[to].push_back(access);
+    by_buffer_[from] = std::vector<Access>();
+  }
+  bool is_removed(size_t group) const { return removed_[group]; }
+
+ private:
+  std::vector<std::vector<Access>> by_buffer_;
+  std::vector<bool> removed_;
+};
 
 /// In bytes, of the start of every contiguous run.
 int64_t row_alignment(const View& view) {
@@ -58,12 +84,12 @@ bool tolerates(const Group& group, size_t slot, const View& before, const View& 
 }
 
 /// Moves the copy's source, a whole buffer, to its destination.
-bool move_source(Schedule& schedule, size_t copy) {
+bool move_source(Schedule& schedule, const Accesses& accesses, size_t copy) {
   const View& from = schedule.groups[copy].operands[0];
   const View& to = schedule.groups[copy].output;
   if (!covers(from, schedule.buffers[from.buffer].elements)) return false;
   std::vector<std::pair<View*, View>> moves;
-  for (const Access& access : accesses_of(schedule, from.buffer, copy)) {
+  for (const Access& access : accesses.of(from.buffer, copy)) {
     std::optional<View> moved = relocated(*access.view, from, to);
     if (!moved || !tolerates(schedule.groups[access.group], access.slot, *access.view, *moved)) return false;
     moves.emplace_back(access.view, std::move(*moved));
@@ -74,19 +100,21 @@ bool move_source(Schedule& schedule, size_t copy) {
 
 /// concat(a, f(b)) for the halves a and b of one tensor: a stays where it is, and f(b) takes the place of b if all
 /// that reads b comes first.
-bool share_buffer(Schedule& schedule, size_t copy) {
+bool share_buffer(Schedule& schedule, const Accesses& accesses, size_t copy) {
   const View& from = schedule.groups[copy].operands[0];
   const View& to = schedule.groups[copy].output;
-  if (from.dtype != to.dtype || from.offset != to.offset ||
+  if (!accesses.are_few(to.buffer) || from.dtype != to.dtype || from.offset != to.offset ||
       schedule.buffers[from.buffer].elements != schedule.buffers[to.buffer].elements) {
     return false;
   }
   for (int axis = 0; axis < from.rank(); ++axis) {
     if (from.shape[axis] != 1 && from.strides[axis] != to.strides[axis]) return false;
   }
-  const std::vector<Access> earlier = accesses_of(schedule, from.buffer, copy);
-  const std::vector<Access> later = accesses_of(schedule, to.buffer, copy);
-  if (earlier.empty() || later.empty() || earlier.back().group >= later.front().group) return false;
+  const std::vector<Access> earlier = accesses.of(from.buffer, copy);
+  const std::vector<Access> later = accesses.of(to.buffer, copy);
+  if (earlier.empty() || later.empty()) return false;
+  if (std::ranges::max(earlier, {}, &Access::group).group >= std::ranges::min(later, {}, &Access::group).group)
+    return false;
   for (const Access& access : earlier) access.view->buffer = to.buffer;
   return true;
 }
@@ -95,24 +123,28 @@ bool share_buffer(Schedule& schedule, size_t copy) {
 
 void remove_copies(Schedule& schedule) {
   std::vector<bool> shared(schedule.buffers.size());
+  Accesses accesses(schedule);
   for (const auto remove : {move_source, share_buffer}) {
-    for (size_t at = 0; at < schedule.groups.size();) {
+    for (size_t at = 0; at < schedule.groups.size(); ++at) {
       const Group& group = schedule.groups[at];
-      if (is_copy(group) && schedule.buffers[group.operands[0].buffer].role == Buffer::Role::activation &&
-          !shared[group.operands[0].buffer] && !shared[group.output.buffer] && remove(schedule, at)) {
-        // Once some of its elements are written twice, a buffer is left alone.
-        if (remove == share_buffer) shared[group.output.buffer] = true;
-        schedule.groups.erase(schedule.groups.begin() + static_cast<ptrdiff_t>(at));
-      } else {
-        ++at;
-      }
+      if (accesses.is_removed(at) || !is_copy(group)) continue;
+      const int from = group.operands[0].buffer;
+      const int to = group.output.buffer;
+      if (schedule.buffers[from].role != Buffer::Role::activation || shared[from] || shared[to]) continue;
+      if (!accesses.are_few(from) || !remove(schedule, accesses, at)) continue;
+      // Once some of its elements are written twice, a buffer is left alone.
+      if (remove == share_buffer) shared[to] = true;
+      accesses.remove_copy(at, from, to);
     }
   }
+  const Group* first = schedule.groups.data();
+  std::erase_if(schedule.groups, [&](const Group& group) { return accesses.is_removed(&group - first); });
 }
 
 void remove_unused(Schedule& schedule) {
   std::erase_if(schedule.groups, [](const Group& group) { return product(group.output.shape) == 0; });
   std::vector<Buffer> kept;
+  kept.reserve(schedule.buffers.size());
   std::vector<int> numbers(schedule.buffers.size(), -1);
   const auto keep = [&](int& buffer) {
     if (numbers[buffer] < 0) {

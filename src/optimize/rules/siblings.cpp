@@ -110,6 +110,6 @@ Rewrite join_products(Value x, const Usage& usage) {
 
 }  // namespace
 
-Rules sibling_products() { return {{"joint product", join_products}}; }
+Rules sibling_products() { return {{"joint product", join_products, true}}; }
 
 }  // namespace kiln::rules
