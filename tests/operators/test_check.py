@@ -179,3 +179,11 @@ def test_an_export_that_was_opened_only_at_its_outputs_is_warned_of(check):
 def test_a_file_that_is_no_model_is_bad_input(kiln, tmp_path):
     (tmp_path / "notes.onnx").write_text("some words\n")
     assert "text file" in kiln("check", tmp_path / "notes.onnx", status=2).stderr
+
+
+def test_the_first_meaning_of_an_attention_mode_is_warned_of(check):
+    m = Model(23)
+    q, mask = m.input(1, 1, 2, 4), m.input(2, 2)
+    old = m.Attention(q, q, q, mask, qk_matmul_output_mode=1, results=4)[0]
+    m.Attention(q, q, q, mask, qk_matmul_output_mode=1, softcap=2.0, results=4)
+    assert_says(check(m)[1], {old: "onnx 1.21"})

@@ -99,6 +99,7 @@ def test_a_huge_tensor_is_not_made_while_building(build, tmp_path, source):
     assert (tmp_path / "model.plan").stat().st_size < 2**20
 
 
+@pytest.mark.large
 def test_a_long_chain_of_middling_constants_is_not_all_folded(build):
     m = Model()
     x = m.input(1)

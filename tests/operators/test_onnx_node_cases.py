@@ -24,7 +24,17 @@ OVERHANG = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode
 ROUNDED = ["test_dft_inverse", "test_dft_inverse_opset19"]
 """They expect NumPy's rounding error of 2e-7 where the answer is 0, so the judge is NumPy in double precision."""
 
-DISAGREEMENTS = [OVERHANG, *ROUNDED]
+ERRATA = [
+    "test_attention_4d_with_qk_matmul_softcap",
+    "test_attention_3d_with_past_and_present_qk_matmul_softcap",
+    "test_maxunpool_export_with_output_shape",
+    *(f"test_qlinearmatmul_{rank}D_int8_float{bits}" for rank in (2, 3) for bits in (16, 32)),
+    *(f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("linear", "cubic")),
+]
+"""Wrong in onnx 1.21, and put right by 1.24. Before that, ONNX Runtime is the judge."""
+
+IS_OLD = tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24)
+DISAGREEMENTS = [OVERHANG, *ROUNDED, *(ERRATA if IS_OLD else [])]
 
 
 def plain(value):
@@ -63,9 +73,9 @@ def corrected(case, inputs):
         signal = np.fft.ifft(inputs[0].astype(float) @ [1, 1j], axis=1)
         return [np.stack([signal.real, signal.imag], -1).astype(np.float32)]
     model = onnx.ModelProto.FromString(case.model.SerializeToString())
-    model.ir_version = 10
+    model.ir_version = min(model.ir_version, 11)
     session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
-    return session.run(None, {model.graph.input[0].name: inputs[0]})
+    return session.run(None, {each.name: array for each, array in zip(model.graph.input, inputs, strict=True)})
 
 
 def fault_of(case, inputs, outputs, device):
@@ -100,4 +110,4 @@ def test_the_exceptions_are_few_and_documented(cases):
     assert len(cases) > 1300
     assert len(excepted) <= len(cases) / 100
     docs = (Path(__file__).parents[2] / "docs/operators.md").read_text()
-    assert [name for name in DISAGREEMENTS if f"`{name}`" not in docs] == []
+    assert [name for name in DISAGREEMENTS + ERRATA if f"`{name}`" not in docs] == []

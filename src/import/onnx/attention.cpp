@@ -69,8 +69,15 @@ Values attention(Call& c) {
   const Value v = cast(repeat_heads(results[2], q.dim(1)), q.dtype());
   const double scale = c.has("scale") ? c.real("scale") : usual_scale(c, q);
   const double cap = c.real("softcap", 0);
-  const int64_t stage = c.integer("qk_matmul_output_mode", 0);
+  int64_t stage = c.integer("qk_matmul_output_mode", 0);
   if (stage < 0 || stage > 3) fail("the attribute \"qk_matmul_output_mode\" must be 0 to 3, not {}", stage);
+  // ONNX swapped modes 1 and 2 without a new opset. With no cap, 1 now only repeats 0, so it has its first meaning.
+  if (stage == 1 && cap <= 0 && c.opset() < 25 && c.wants(3) && (c.has(3) || c.has(6) || c.flag("is_causal"))) {
+    stage = 2;
+    c.warn(
+        "\"qk_matmul_output_mode\" 1 is read as onnx 1.21 defines it, with the mask added; set it to 2 for that, or to "
+        "0 for the bare scores");
+  }
 
   // A query that sees no key gives zeros, where the formula gives NaN.
   const Value bias = attention_bias(c, q, k.dim(2), c.has(4) ? c[4].dim(2) : 0);
