@@ -1,7 +1,8 @@
 """Runs clang-tidy on the project's C++, or on the given files and folders.
 
-Most of its time goes into the standard headers, so files that lie together are checked as one translation unit. Those
-whose private names clash are checked again apart. A file that has passed is skipped until it or its headers change.
+Most of its time goes into the standard headers, so files are checked many to a translation unit, sorted so that their
+private names do not clash. Any that still do are checked again apart. A file that has passed is skipped until it or its
+headers change.
 """
 
 from __future__ import annotations
@@ -11,7 +12,6 @@ import functools
 import hashlib
 import itertools
 import json
-import math
 import os
 import re
 import shlex
@@ -27,7 +27,11 @@ ROOT = Path(__file__).resolve().parent.parent
 SETTINGS = ROOT / ".clang-tidy"
 INCLUDE = re.compile(r'^#include (?:"|<(?=kiln/))([^">]+)', re.MULTILINE)
 FINDING = re.compile(r"^(.+?):\d+:\d+: (?:fatal )?error: ", re.MULTILINE)
-FILES_IN_A_UNIT = (24, 12, 4, 1)  # At the first try, the second, and so on.
+DECLARED = re.compile(
+    r"^(?!return|namespace|template|static_assert|TEST|INSTANTIATE)\w[^=({\n]*?\b(\w+) ?(?:[=({]|: |final)", re.M
+)
+PRIVATE = re.compile(r"^namespace \{$.*?^\}  // namespace$", re.MULTILINE | re.DOTALL)
+FILES_IN_A_UNIT = (32, 8, 1)  # At the first try, the second, and so on.
 
 
 @functools.cache
@@ -43,6 +47,24 @@ def files_behind(source: Path) -> list[Path]:
     for path in needed:
         needed += [header for header in included_by(path) if header not in needed]
     return needed
+
+
+@functools.cache
+def names_in(path: Path) -> set[str]:
+    return set(DECLARED.findall(path.read_text()))
+
+
+@functools.cache
+def private_and_seen_names(source: Path) -> tuple[set[str], set[str]]:
+    """A private name that already lives beside one in the file's own headers does no harm."""
+    of_headers = {name for header in files_behind(source)[1:] for name in names_in(header)}
+    private = set(DECLARED.findall("\n".join(PRIVATE.findall(source.read_text()))))
+    return private - of_headers, of_headers | names_in(source)
+
+
+def clash(a: Path, b: Path) -> bool:
+    (private_a, seen_a), (private_b, seen_b) = private_and_seen_names(a), private_and_seen_names(b)
+    return bool(private_a & seen_b or private_b & seen_a)
 
 
 @dataclass(frozen=True)
@@ -73,9 +95,13 @@ def unchecked_sources(build: Path, wanted: list[Path]) -> list[Source]:
 
 def units_of(sources: list[Source], most: int) -> Iterator[list[Source]]:
     for _, group in itertools.groupby(sorted(sources, key=Source.family), Source.family):
-        family = list(group)
-        size = math.ceil(len(family) / math.ceil(len(family) / most))
-        yield from (family[start : start + size] for start in range(0, len(family), size))
+        units: list[list[Source]] = []
+        for source in group:
+            fits = (unit for unit in units if len(unit) < most and not any(clash(source.path, x.path) for x in unit))
+            if (unit := next(fits, None)) is None:
+                units.append(unit := [])
+            unit.append(source)
+        yield from units
 
 
 def check(build: Path, unit: list[Source]) -> tuple[str, list[Source]]:

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "optimize/simplify.h"
-#include "simplify/net.h"
+#include "simplify/sample.h"
 #include "support/failure.h"
 
 namespace kiln::testing {
@@ -13,7 +13,7 @@ Origin source(const std::string& name, int64_t position) {
 }
 
 TEST(Driver, DropsDeadAndDuplicateNodesButNoInput) {
-  Net net;
+  Sample net;
   const Value x = net.input({2, 2});
   softmax(net.input({5}), 0);
   const auto layer = [&] { return matmul(x, net.reals({2, 2}, {1, 2, 3, 4})); };
@@ -23,7 +23,7 @@ TEST(Driver, DropsDeadAndDuplicateNodesButNoInput) {
 }
 
 TEST(Driver, TellsApartConstantsThatDifferOnlyInTheMiddle) {
-  Net net;
+  Sample net;
   std::vector<double> values(1000, 1);
   const Value a = net.reals({1000}, values);
   values[500] = 2;
@@ -32,7 +32,7 @@ TEST(Driver, TellsApartConstantsThatDifferOnlyInTheMiddle) {
 }
 
 TEST(Driver, CarriesOriginsAndNames) {
-  Net net;
+  Sample net;
   const Value x = net.input({1, 2, 3, 3});
   net.graph.stamp = source("scale", 0);
   const Value scale = net.weights({4, 1, 1});
@@ -51,7 +51,7 @@ TEST(Driver, CarriesOriginsAndNames) {
 }
 
 TEST(Driver, KeepsTheChecksOfNodesThatVanish) {
-  Net net;
+  Sample net;
   const Value x = net.input({Dim::symbol("n")});
   net.graph.stamp = source("fold", 0);
   net.simplified({reshape(reshape(x, {floor_div(x.dim(0), 3), 3}), x.shape())});
@@ -60,7 +60,7 @@ TEST(Driver, KeepsTheChecksOfNodesThatVanish) {
 }
 
 TEST(Driver, IsRightAfterEveryStep) {
-  Net net;
+  Sample net;
   const Value y = (net.conv(net.input({1, 2, 3, 3}), 4) + net.weights({4, 1, 1})) * net.weights({4, 1, 1}) + 1;
   const Value out = y * call(Fn::sigmoid, y);
   EXPECT_EQ(net.simplified({out}, 0), "Conv {add(x0, x1)} {mul(x0, x1)} {add(x0, x1)} {sigmoid(x0)} {mul(x0, x1)}");
@@ -97,7 +97,7 @@ TEST(Driver, GivesTheSameForAGraphThatIsHandedOver) {
 }
 
 TEST(Folding, ComputesWhatIsConstant) {
-  Net net;
+  Sample net;
   const Value table = net.graph.add(Gather{0}, {net.weights({4, 3}), net.integers({2}, {3, -4})});
   const Value ramp = cast(net.graph.add(Iota{2, 5, -2}), DType::f32);
   EXPECT_EQ(net.simplified({softmax(matmul(table, net.weights({3, 2})) + ramp, 1)}), "");
@@ -105,7 +105,7 @@ TEST(Folding, ComputesWhatIsConstant) {
 
 TEST(Folding, HasQuickPathsThatAgreeWithTheReference) {
   for (const DType dtype : {DType::f32, DType::f16}) {
-    Net net;
+    Sample net;
     net.tolerance = dtype == DType::f16 ? 1e-3 : 1e-6;
     const Value w = net.weights({70, 1, 5, 50}, dtype);
     const Value turned = transpose(w, {3, 1, 2, 0});
@@ -118,13 +118,13 @@ TEST(Folding, HasQuickPathsThatAgreeWithTheReference) {
 }
 
 TEST(Folding, LeavesBroadcastsSmall) {
-  Net net;
+  Sample net;
   EXPECT_EQ(net.simplified({broadcast_to(net.weights({3}), {20000, 3}) * 2}), "");
   EXPECT_EQ(net.all("Constant").at(0).constant()->count(), 3);
 }
 
 TEST(Folding, LeavesTransposedWeightsAsAViewOnlyForProducts) {
-  Net net;
+  Sample net;
   const Value w = net.weights({150, 120});
   net.simplified({matmul(net.input({1, 1, 120}), transpose(w, {1, 0}))});
   EXPECT_EQ(net.all("Constant").at(0).constant()->bytes().data, w.constant()->bytes().data);
@@ -133,7 +133,7 @@ TEST(Folding, LeavesTransposedWeightsAsAViewOnlyForProducts) {
 }
 
 TEST(Folding, DoesNotRoundAnEpsilonToHalfPrecision) {
-  Net net;
+  Sample net;
   const Value x = net.input({2}, DType::f16);
   net.tolerance = 1e-3;
   net.simplified({x * call(Fn::sqrt, net.reals({2}, {0, 0}, DType::f16) + 1e-9),
@@ -141,13 +141,13 @@ TEST(Folding, DoesNotRoundAnEpsilonToHalfPrecision) {
 }
 
 TEST(Folding, KeepsHalfPrecisionNumbersExact) {
-  Net net;
+  Sample net;
   const Value x = net.input({2}, DType::f16);
   EXPECT_EQ(net.simplified({x * call(Fn::sqrt, scalar(x, 1) / 8)}), "{mul(x0:f16, 0.3535533845424652:f16)}");
 }
 
 TEST(Views, ComposeAndVanish) {
-  Net net;
+  Sample net;
   const Value x = net.input({Dim::symbol("n"), 4, 6});
   net.simplified({transpose(transpose(x, {1, 2, 0}), {2, 0, 1}), reshape(reshape(x, {x.dim(0) * 24}), x.shape()),
                   slice(slice(x, 2, 5, 6, -1), 2, 5, 6, -1)});
@@ -157,7 +157,7 @@ TEST(Views, ComposeAndVanish) {
 }
 
 TEST(Views, StayWhenOnlyTheShapeReturns) {
-  Net net;
+  Sample net;
   const Value x = net.input({3, 3, 3});
   net.simplified({transpose(transpose(x, {1, 2, 0}), {1, 2, 0}), slice(x, 0, 2, 3, -1),
                   broadcast_to(slice(x, 1, 0, 1), x.shape())});
@@ -165,7 +165,7 @@ TEST(Views, StayWhenOnlyTheShapeReturns) {
 }
 
 TEST(Views, ConcatLosesEmptyPartsAndNesting) {
-  Net net;
+  Sample net;
   const Value x = net.input({2, 3});
   EXPECT_EQ(net.simplified({concat({slice(x, 1, 0, 0), x}, 1)}), "");
   EXPECT_EQ(net.simplified({concat({concat({x, x}, 1), x}, 1)}), "Concat");
@@ -173,7 +173,7 @@ TEST(Views, ConcatLosesEmptyPartsAndNesting) {
 }
 
 TEST(Views, ASliceOfOnePartSkipsTheConcat) {
-  Net net;
+  Sample net;
   const Value both = concat({net.input({2, Dim::symbol("n")}), net.input({2, 4})}, 1);
   const Dim second = Dim::symbol("n");
   EXPECT_EQ(net.simplified({slice(both, 1, 0, 1), slice(both, 1, second + 3, 2, -3)}), "");
@@ -182,7 +182,7 @@ TEST(Views, ASliceOfOnePartSkipsTheConcat) {
 }
 
 TEST(Views, AGatherOfConsecutiveIndicesIsASlice) {
-  Net net;
+  Sample net;
   const Value x = net.input({2, 5});
   const auto gather = [&](Value data, Value indices) { return net.graph.add(Gather{1}, {data, indices}); };
   EXPECT_EQ(net.simplified({gather(x, net.integers({}, {-1})), gather(x, net.integers({2, 2}, {1, 2, 3, 4}))}), "");
@@ -197,7 +197,7 @@ TEST(Views, AGatherOfConsecutiveIndicesIsASlice) {
 }
 
 TEST(Algebra, NeutralOperandsVanishButNotTheirShape) {
-  Net net;
+  Sample net;
   const Value x = net.input({3});
   EXPECT_EQ(net.simplified({call(Fn::neg, call(Fn::neg, (x * 1 + 0) / 1)), x * net.reals({2, 1}, {1, 1})}), "");
   EXPECT_EQ(net.simplified({scalar(x, 0) - x}), "{sub(0, x0)}");
@@ -205,7 +205,7 @@ TEST(Algebra, NeutralOperandsVanishButNotTheirShape) {
 }
 
 TEST(Algebra, OnlyLosslessCastsVanish) {
-  Net net;
+  Sample net;
   net.tolerance = 0;
   const Value x = net.input({8});
   const Value small = net.input({8}, DType::i16);
@@ -220,20 +220,20 @@ TEST(Algebra, OnlyLosslessCastsVanish) {
 }
 
 TEST(Maps, ADiamondBecomesOneMap) {
-  Net net;
+  Sample net;
   const Value t = net.input({4}) - net.input({4});
   EXPECT_EQ(net.simplified({call(Fn::sin, t) / (call(Fn::exp, t) + t)}),
             "{t2 = sub(x0, x1); div(sin(t2), add(exp(t2), t2))}");
 }
 
 TEST(Maps, ASharedResultIsNotComputedTwice) {
-  Net net;
+  Sample net;
   const Value t = call(Fn::exp, net.input({4}));
   EXPECT_EQ(net.simplified({t, t * 2}), "{exp(x0)} {mul(x0, 2)}");
 }
 
 TEST(Maps, ACostlySmallOperandStaysSmall) {
-  Net net;
+  Sample net;
   const Value x = net.input({2, 50});
   const Value gate = net.input({2, 1});
   EXPECT_EQ(net.simplified({x * call(Fn::sigmoid, gate)}), "{sigmoid(x0)} {mul(x0, x1)}");
@@ -241,14 +241,14 @@ TEST(Maps, ACostlySmallOperandStaysSmall) {
 }
 
 TEST(Maps, EachProductKeepsItsOwnBias) {
-  Net net;
+  Sample net;
   const auto layer = [&] { return net.conv(net.input({1, 2, 2, 2}), 3) + net.weights({3, 1, 1}); };
   const Value first = layer();
   EXPECT_EQ(net.outline({call(Fn::abs, first + layer())}), "Conv Map Conv Map");
 }
 
 TEST(Maps, HaveFewInputs) {
-  Net net;
+  Sample net;
   Value sum = net.input({2});
   for (int i = 1; i < 15; ++i) sum = sum + net.input({2});
   EXPECT_EQ(net.outline({sum}), "Map Map");

@@ -1,10 +1,10 @@
 // The rules that change convolutions and matrix products.
-#include "simplify/net.h"
+#include "simplify/sample.h"
 
 namespace kiln::testing {
 namespace {
 
-Value batch_norm(Net& net, Value x) {
+Value batch_norm(Sample& net, Value x) {
   const Ints shape{x.dim(1).value(), 1, 1};
   return (x - net.weights(shape, x.dtype())) * net.weights(shape, x.dtype()) + net.weights(shape, x.dtype());
 }
@@ -14,7 +14,7 @@ Value average(Value x, int64_t size, int64_t padding = 0, Pool::Kind kind = Pool
 }
 
 TEST(ScaleAfter, JoinsTheWeightsOfEveryProduct) {
-  Net net;
+  Sample net;
   const Value x = net.input({Dim::symbol("n"), 4, 3, 3});
   const Value biased = net.conv(x, 6, 3, 1, 2) + net.weights({6, 1, 1});
   EXPECT_EQ(net.simplified({batch_norm(net, biased)}), "Conv {add(x0, x1)}");
@@ -27,7 +27,7 @@ TEST(ScaleAfter, JoinsTheWeightsOfEveryProduct) {
 }
 
 TEST(ScaleAfter, LeavesSharedWeightsAndResultsAlone) {
-  Net net;
+  Sample net;
   const Value first = net.conv(net.input({1, 2, 3, 3}), 3);
   const Value second = net.graph.add(first.node().op, {net.input({1, 2, 3, 3}), first.input(1)});
   EXPECT_EQ(net.simplified({first * 2, second * net.weights({3, 1, 1}), first.input(1)}), "Conv Conv");
@@ -35,7 +35,7 @@ TEST(ScaleAfter, LeavesSharedWeightsAndResultsAlone) {
 }
 
 TEST(ScaleAfter, NeedsAFiniteScaleForEachChannel) {
-  Net net;
+  Sample net;
   const Value y = net.conv(net.input({1, 2, 3, 3}), 3);
   EXPECT_EQ(net.outline({y * net.weights({3})}), "Conv Map");
   EXPECT_EQ(net.outline({y / net.reals({3, 1, 1}, {1, 0, 2})}), "Conv Map");
@@ -44,7 +44,7 @@ TEST(ScaleAfter, NeedsAFiniteScaleForEachChannel) {
 }
 
 TEST(ScaleAfter, KeepsHalfPrecisionWeightsFinite) {
-  Net net;
+  Sample net;
   net.tolerance = 2e-3;
   const Value x = net.input(Tensor::of_reals(DType::f16, {1, 2}, {1e-3, 2e-3}));
   const Value y = matmul(x, net.reals({2, 2}, {300, 1, 2, 3}, DType::f16));
@@ -53,7 +53,7 @@ TEST(ScaleAfter, KeepsHalfPrecisionWeightsFinite) {
 }
 
 TEST(ScaleBefore, JoinsAnUnpaddedConvolution) {
-  Net net;
+  Sample net;
   const Value x = net.input({2, 4, 4, 4});
   for (const int64_t groups : {1, 2, 4}) {
     const Value y = net.conv(batch_norm(net, x), 8, 3, 0, groups) + net.weights({8, 1, 1});
@@ -64,7 +64,7 @@ TEST(ScaleBefore, JoinsAnUnpaddedConvolution) {
 }
 
 TEST(ScaleBefore, TakesTheAffineOfANorm) {
-  Net net;
+  Sample net;
   const Value x = net.input({2, 4, 4, 4});
   const Value normed = net.graph.add(Norm{{3}, 1e-5}, {x}) * net.weights({4}) + net.weights({4});
   EXPECT_EQ(net.outline({matmul(normed, net.weights({4, 5}))}), "Norm MatMul Map");
@@ -74,14 +74,14 @@ TEST(ScaleBefore, TakesTheAffineOfANorm) {
 }
 
 TEST(ScaleBefore, StaysWhereItBringsValuesIntoRange) {
-  Net net;
+  Sample net;
   const Value x = net.input({2, 4});
   EXPECT_EQ(net.outline({matmul(x - 1000, net.weights({4, 5}))}), "Map MatMul");
   EXPECT_EQ(net.outline({matmul(x * 1e-6, net.weights({4, 5}))}), "Map MatMul");
 }
 
 TEST(Padding, JoinsAConvolutionOnlyIfItIsZero) {
-  Net net;
+  Sample net;
   const Value x = net.input({Dim::symbol("n"), 2, 3, 3});
   const auto padded = [&](double filler) {
     const auto margin = [&](int64_t rows, int64_t columns) {
@@ -95,14 +95,14 @@ TEST(Padding, JoinsAConvolutionOnlyIfItIsZero) {
 }
 
 TEST(Pooling, OverTheWholeMapIsAMean) {
-  Net net;
+  Sample net;
   EXPECT_EQ(net.outline({average(net.input({1, 2, 3, 3}), 3)}), "Reduce");
   EXPECT_EQ(net.outline({average(net.input({1, 2, 4, 4}), 3)}), "Pool");
   EXPECT_EQ(net.outline({average(net.input({1, 2, 3, 3}), 3, 1)}), "Pool");
 }
 
 TEST(Pooling, GoesBeforeAPointwiseConvolution) {
-  Net net;
+  Sample net;
   const Value x = net.input({1, 2, 4, 4});
   const Value y = net.conv(x, 3) + net.weights({3, 1, 1});
   EXPECT_EQ(net.outline({average(y, 2)}), "Pool Conv Map");
@@ -114,7 +114,7 @@ TEST(Pooling, GoesBeforeAPointwiseConvolution) {
 }
 
 TEST(Siblings, ShareOneProduct) {
-  Net net;
+  Sample net;
   const Value x = net.input({Dim::symbol("n"), 2, 3, 5});
   const auto dense = [&](int64_t width) { return matmul(x, net.weights({5, width})) + net.weights({width}); };
   EXPECT_EQ(net.outline({softmax(dense(8), 3), softmax(dense(16), 3), softmax(dense(8), 3)}),
@@ -123,7 +123,7 @@ TEST(Siblings, ShareOneProduct) {
 }
 
 TEST(Siblings, StayApartIfTheyEndDifferently) {
-  Net net;
+  Sample net;
   const Value x = net.input({3, 5});
   const auto dense = [&] { return matmul(x, net.weights({5, 8})) + net.weights({8}); };
   net.simplified(

@@ -1,14 +1,14 @@
 // Random graphs of the operators that rules act on, in orders that nobody thought of.
 #include <algorithm>
 
-#include "simplify/net.h"
+#include "simplify/sample.h"
 
 namespace kiln::testing {
 namespace {
 
-class RandomNet : public Net {
+class RandomNet : public Sample {
  public:
-  explicit RandomNet(unsigned seed) : Net(seed) {
+  explicit RandomNet(unsigned seed) : Sample(seed) {
     values_.push_back(input({seed % 2 == 0 ? Dim::symbol("n") : 1, 2, 3, 2}));
     for (int i = 0; i < 14; ++i) values_.push_back(grow(below(3) == 0 ? any() : values_.back()));
   }

@@ -1,7 +1,7 @@
 // The rules that find activations, norms and attention in their spelled-out forms.
 #include <cmath>
 
-#include "simplify/net.h"
+#include "simplify/sample.h"
 
 namespace kiln::testing {
 namespace {
@@ -10,7 +10,7 @@ Value power(Value x, double exponent) { return apply(Fn::pow, {x, scalar(x, expo
 Value swapped(Value x) { return x.rank() == 3 ? transpose(x, {0, 2, 1}) : transpose(x, {0, 1, 3, 2}); }
 
 TEST(Activations, AreNamed) {
-  Net net;
+  Sample net;
   const Value x = net.input({16});
   const Value decay = call(Fn::exp, call(Fn::neg, x)) + 1;
   for (const Value y : {x * call(Fn::sigmoid, x), scalar(x, 1) / decay * x, x / decay}) {
@@ -30,7 +30,7 @@ TEST(Activations, AreNamed) {
 }
 
 TEST(Activations, AreFoundInsideAnExpression) {
-  Net net;
+  Sample net;
   Expr expr;
   const int first = expr.input(0, DType::f32);
   const int sum = expr.apply(Fn::add, first, expr.real(2, DType::f32));
@@ -39,14 +39,14 @@ TEST(Activations, AreFoundInsideAnExpression) {
 }
 
 TEST(Activations, AreNotTheirLookAlikes) {
-  Net net;
+  Sample net;
   const Value x = net.input({16});
   EXPECT_EQ(net.simplified({x * call(Fn::sigmoid, net.input({16}))}), "{mul(x0, sigmoid(x1))}");
   EXPECT_EQ(net.simplified({x * (call(Fn::erf, x / 1.4) + 1) * 0.5}), "{mul(mul(x0, add(erf(div(x0, 1.4)), 1)), 0.5)}");
 }
 
 TEST(Norms, AreNamedOverAnyAxes) {
-  Net net;
+  Sample net;
   const Value x = net.input({Dim::symbol("n"), 4, 5});
   for (const Ints& axes : {Ints{2}, Ints{1}, Ints{1, 2}}) {
     const Value centre = mean(x, axes);
@@ -62,7 +62,7 @@ TEST(Norms, AreNamedOverAnyAxes) {
 }
 
 TEST(Norms, AreNotTheirLookAlikes) {
-  Net net;
+  Sample net;
   const Value x = net.input({4, 4});
   const Value d = x - mean(x, {0});
   EXPECT_EQ(net.outline({d / call(Fn::sqrt, mean(d * d, {1}) + 0.1)}), "Reduce Map Norm");
@@ -74,7 +74,7 @@ TEST(Norms, AreNotTheirLookAlikes) {
 }
 
 TEST(Softmax, IsNamed) {
-  Net net;
+  Sample net;
   const Value x = net.input({4, 4});
   const auto total = [](Value value) { return reduce(Reduce::Kind::sum, call(Fn::exp, value), {1}); };
   const Value shifted = x - reduce(Reduce::Kind::max, x, {1});
@@ -83,7 +83,7 @@ TEST(Softmax, IsNamed) {
   EXPECT_EQ(net.outline({softmax(shifted, 0)}), "Reduce Map Softmax");
 }
 
-struct Heads : Net {
+struct Heads : Sample {
   const Dim batch = Dim::symbol("batch");
   const Value q = input({batch, 2, 4, 3});
   const Value k = input({batch, 2, 4, 3});
@@ -150,7 +150,7 @@ TEST(Attention, IsNotItsLookAlikes) {
 }
 
 TEST(Attention, ReadsViewsOfOneProjection) {
-  Net net;
+  Sample net;
   const Value x = net.input({Dim::symbol("batch"), 5, 8});
   const auto project = [&](const Ints& order) {
     return transpose(reshape(matmul(x, net.weights({8, 8})) + net.weights({8}), {x.dim(0), 5, 2, 4}), order);

@@ -1,4 +1,4 @@
-#include "simplify/net.h"
+#include "simplify/sample.h"
 
 #include <cmath>
 
@@ -31,7 +31,7 @@ Window square_window(int64_t size, int64_t stride, int64_t padding) {
   return {{size, size}, {stride, stride}, {1, 1}, {padding, padding}, {padding, padding}};
 }
 
-Tensor Net::noise(DType dtype, const Ints& shape) {
+Tensor Sample::noise(DType dtype, const Ints& shape) {
   std::vector<double> values(element_count(shape));
   for (double& value : values) {
     value = static_cast<double>(random() % 4001) / 1000 - 2;
@@ -40,7 +40,7 @@ Tensor Net::noise(DType dtype, const Ints& shape) {
   return Tensor::of_reals(dtype, shape, values);
 }
 
-Value Net::input(const Shape& shape, DType dtype) {
+Value Sample::input(const Shape& shape, DType dtype) {
   const std::string name = strf("input{}", inputs_.size());
   Ints sizes;
   for (const Dim& size : shape) sizes.push_back(size.is_constant() ? size.value() : 3);
@@ -48,28 +48,28 @@ Value Net::input(const Shape& shape, DType dtype) {
   return graph.add(Input{name, {dtype, shape}});
 }
 
-Value Net::input(const Tensor& values) {
+Value Sample::input(const Tensor& values) {
   const Value x = input(to_shape(values.shape()), values.dtype());
   inputs_[x.as<Input>()->tensor] = values;
   return x;
 }
 
-Value Net::weights(const Ints& shape, DType dtype) { return constant(graph, noise(dtype, shape)); }
+Value Sample::weights(const Ints& shape, DType dtype) { return constant(graph, noise(dtype, shape)); }
 
-Value Net::reals(const Ints& shape, const std::vector<double>& values, DType dtype) {
+Value Sample::reals(const Ints& shape, const std::vector<double>& values, DType dtype) {
   return constant(graph, Tensor::of_reals(dtype, shape, values));
 }
 
-Value Net::integers(const Ints& shape, const Ints& values) {
+Value Sample::integers(const Ints& shape, const Ints& values) {
   return constant(graph, Tensor::of_integers(DType::i64, shape, values));
 }
 
-Value Net::conv(Value x, int64_t filters, int64_t size, int64_t padding, int64_t groups) {
+Value Sample::conv(Value x, int64_t filters, int64_t size, int64_t padding, int64_t groups) {
   return graph.add(Conv{square_window(size, 1, padding), groups},
                    {x, weights({filters, x.dim(1).value() / groups, size, size}, x.dtype())});
 }
 
-std::string Net::simplified(const std::vector<Value>& outputs, size_t most_steps) {
+std::string Sample::simplified(const std::vector<Value>& outputs, size_t most_steps) {
   graph.outputs.clear();
   for (const Value output : outputs) graph.outputs.push_back({strf("output{}", graph.outputs.size()), output});
   result = simplify(graph, {}, most_steps);
@@ -84,12 +84,12 @@ std::string Net::simplified(const std::vector<Value>& outputs, size_t most_steps
   return listing(true);
 }
 
-std::string Net::outline(const std::vector<Value>& outputs) {
+std::string Sample::outline(const std::vector<Value>& outputs) {
   simplified(outputs);
   return listing(false);
 }
 
-std::string Net::listing(bool expressions) const {
+std::string Sample::listing(bool expressions) const {
   std::vector<std::string> parts;
   for (const Node& node : result->nodes()) {
     const Value x = result->value(node.id);
@@ -100,7 +100,7 @@ std::string Net::listing(bool expressions) const {
   return join(parts, " ");
 }
 
-std::vector<Value> Net::all(std::string_view op) const {
+std::vector<Value> Sample::all(std::string_view op) const {
   std::vector<Value> found;
   for (const Node& node : result->nodes()) {
     if (name_of(node.op) == op) found.push_back(result->value(node.id));

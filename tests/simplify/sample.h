@@ -11,9 +11,9 @@
 namespace kiln::testing {
 
 /// A graph with random values, whose simplified form is compared with it through the reference.
-class Net {
+class Sample {
  public:
-  explicit Net(unsigned seed = 1) : random(seed) {}
+  explicit Sample(unsigned seed = 1) : random(seed) {}
 
   /// Every open dimension is run at size 3.
   Value input(const Shape& shape, DType dtype = DType::f32);
