@@ -139,7 +139,7 @@ Value tensor_scatter(Call& c) {
   return where(insert_axes(written, axes_between(axis + 1, cache.rank())), gather_at(update, indices), cache);
 }
 
-constexpr auto table = std::to_array<Operator>({
+constexpr auto attention_table = std::to_array<Operator>({
     {"Attention", attention},
     {"RotaryEmbedding", rotary_embedding},
     {"TensorScatter", tensor_scatter},
@@ -147,6 +147,6 @@ constexpr auto table = std::to_array<Operator>({
 
 }  // namespace
 
-Family attention_operators() { return table; }
+Family attention_operators() { return attention_table; }
 
 }  // namespace kiln::onnx

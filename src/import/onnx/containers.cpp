@@ -79,7 +79,7 @@ Items optional_element(Call& c) {
   return {item};
 }
 
-constexpr auto table = std::to_array<Operator>({
+constexpr auto containers_table = std::to_array<Operator>({
     {"ConcatFromSequence",
      [](Call& c) {
        return joined_elements(c.foresight(), sequence_input(c, 0), c.integer("axis"), c.flag("new_axis"));
@@ -104,6 +104,6 @@ constexpr auto table = std::to_array<Operator>({
 
 }  // namespace
 
-Family container_operators() { return table; }
+Family container_operators() { return containers_table; }
 
 }  // namespace kiln::onnx

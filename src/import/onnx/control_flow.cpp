@@ -150,10 +150,10 @@ Values scan_node(Call& c) {
   return results;
 }
 
-constexpr auto table = std::to_array<Operator>({{"If", if_node}, {"Loop", loop_node}, {"Scan", scan_node}});
+constexpr auto control_flow_table = std::to_array<Operator>({{"If", if_node}, {"Loop", loop_node}, {"Scan", scan_node}});
 
 }  // namespace
 
-Family control_operators() { return table; }
+Family control_operators() { return control_flow_table; }
 
 }  // namespace kiln::onnx

@@ -113,7 +113,7 @@ Value shrink(Call& c) {
   return cast(where(x < -lambda, x + bias, where(x > lambda, x - bias, 0)), c[0].dtype());
 }
 
-constexpr auto table = std::to_array<Operator>({
+constexpr auto elementwise_table = std::to_array<Operator>({
     {"Abs", unary<Fn::abs>},
     {"Acos", unary<Fn::acos>},
     {"Acosh", unary<Fn::acosh>},
@@ -192,6 +192,6 @@ constexpr auto table = std::to_array<Operator>({
 
 }  // namespace
 
-Family elementwise_operators() { return table; }
+Family elementwise_operators() { return elementwise_table; }
 
 }  // namespace kiln::onnx

@@ -176,10 +176,10 @@ Value dequantize_packed(Call& c) {
   return cast(reshape(values, to_shape(shape)), c.dtype("output_dtype", DType::f32));
 }
 
-constexpr auto table = std::to_array<Operator>({{"DequantizePacked", dequantize_packed}});
+constexpr auto gguf_table = std::to_array<Operator>({{"DequantizePacked", dequantize_packed}});
 
 }  // namespace
 
-Family gguf_operators() { return table; }
+Family gguf_operators() { return gguf_table; }
 
 }  // namespace kiln::onnx

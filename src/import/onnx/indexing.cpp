@@ -72,7 +72,7 @@ Value reverse_sequence(Call& c) {
   return gather_at(x, indices);
 }
 
-constexpr auto table = std::to_array<Operator>({
+constexpr auto indexing_table = std::to_array<Operator>({
     {"Gather", gather_slices},
     {"GatherElements", [](Call& c) { return gather_along(c[0], c[1], c.axis(c[0].rank(), 0)); }},
     {"GatherND", gather_nd},
@@ -83,6 +83,6 @@ constexpr auto table = std::to_array<Operator>({
 
 }  // namespace
 
-Family indexing_operators() { return table; }
+Family indexing_operators() { return indexing_table; }
 
 }  // namespace kiln::onnx

@@ -297,7 +297,7 @@ Value space_to_depth(Call& c) {
   return merge_axes(transpose(blocks, order), 1, 4);
 }
 
-constexpr auto table = std::to_array<Operator>({
+constexpr auto movement_table = std::to_array<Operator>({
     {"CenterCropPad", center_crop_pad},
     {"Concat", [](Call& c) { return concat(c.inputs(), c.axis(c[0].rank())); }},
     {"DepthToSpace", depth_to_space},
@@ -316,6 +316,6 @@ constexpr auto table = std::to_array<Operator>({
 
 }  // namespace
 
-Family movement_operators() { return table; }
+Family movement_operators() { return movement_table; }
 
 }  // namespace kiln::onnx

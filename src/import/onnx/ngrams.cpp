@@ -66,10 +66,10 @@ Value tf_idf(Call& c) {
   return c[0].rank() == 2 ? y : remove_axes(y, {0});
 }
 
-constexpr auto table = std::to_array<Operator>({{"TfIdfVectorizer", tf_idf}});
+constexpr auto ngrams_table = std::to_array<Operator>({{"TfIdfVectorizer", tf_idf}});
 
 }  // namespace
 
-Family ngram_operators() { return table; }
+Family ngram_operators() { return ngrams_table; }
 
 }  // namespace kiln::onnx

@@ -81,13 +81,13 @@ Value unpack(Call& c) {
   return swap_axes(slice(merge_axes(cast(codes, DType::u8), last, last + 2), last, 0, count), axis, last);
 }
 
-constexpr auto table = std::to_array<Operator>({
+constexpr auto packing_table = std::to_array<Operator>({
     {"Pack", pack},
     {"Unpack", unpack},
 });
 
 }  // namespace
 
-Family packing_operators() { return table; }
+Family packing_operators() { return packing_table; }
 
 }  // namespace kiln::onnx

@@ -171,7 +171,7 @@ Value einsum(Call& c) {
   return summed_except(total, output).ordered(output);
 }
 
-constexpr auto table = std::to_array<Operator>({
+constexpr auto products_table = std::to_array<Operator>({
     {"Einsum", einsum},
     {"Gemm", gemm},
     {"GroupedMatMul", grouped_product},
@@ -180,6 +180,6 @@ constexpr auto table = std::to_array<Operator>({
 
 }  // namespace
 
-Family product_operators() { return table; }
+Family product_operators() { return products_table; }
 
 }  // namespace kiln::onnx

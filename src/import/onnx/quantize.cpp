@@ -85,7 +85,7 @@ Value quantized_convolution(Call& c) {
   return requantized(c, c.has(8) ? sums + along(c[8], sums, 1) : sums, 1, 1);
 }
 
-constexpr auto table = std::to_array<Operator>({
+constexpr auto quantize_table = std::to_array<Operator>({
     {"ConvInteger", [](Call& c) { return integer_convolution(c, 1, 3); }},
     {"DequantizeLinear", dequantize},
     {"DynamicQuantizeLinear", quantize_dynamically},
@@ -97,6 +97,6 @@ constexpr auto table = std::to_array<Operator>({
 
 }  // namespace
 
-Family quantize_operators() { return table; }
+Family quantize_operators() { return quantize_table; }
 
 }  // namespace kiln::onnx

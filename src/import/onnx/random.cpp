@@ -125,7 +125,7 @@ Values dropout(Call& c) {
   return {cast(where(kept, wide / (1 - ratio), 0), x.dtype()), kept};
 }
 
-constexpr auto table = std::to_array<Operator>({
+constexpr auto random_table = std::to_array<Operator>({
     {"Bernoulli", draw_bernoulli},
     {"Dropout", dropout},
     {"Multinomial", draw_multinomial},
@@ -137,6 +137,6 @@ constexpr auto table = std::to_array<Operator>({
 
 }  // namespace
 
-Family random_operators() { return table; }
+Family random_operators() { return random_table; }
 
 }  // namespace kiln::onnx

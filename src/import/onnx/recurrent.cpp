@@ -222,10 +222,10 @@ Values lstm(Call& c) {
   return recur(c, {.gates = 4, .states = 2, .functions = {"Sigmoid", "Tanh", "Tanh"}, .next_states = next});
 }
 
-constexpr auto table = std::to_array<Operator>({{"GRU", gru}, {"LSTM", lstm}, {"RNN", plain_rnn}});
+constexpr auto recurrent_table = std::to_array<Operator>({{"GRU", gru}, {"LSTM", lstm}, {"RNN", plain_rnn}});
 
 }  // namespace
 
-Family recurrent_operators() { return table; }
+Family recurrent_operators() { return recurrent_table; }
 
 }  // namespace kiln::onnx

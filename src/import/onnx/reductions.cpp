@@ -206,7 +206,7 @@ Values cross_entropy(Call& c) {
   return {negative_log_likelihood(c, scores), scores};
 }
 
-constexpr auto table = std::to_array<Operator>({
+constexpr auto reductions_table = std::to_array<Operator>({
     {"ArgMax", position_of<Kind::arg_max>},
     {"ArgMin", position_of<Kind::arg_min>},
     {"BatchNormalization", batch_norm},
@@ -239,6 +239,6 @@ constexpr auto table = std::to_array<Operator>({
 
 }  // namespace
 
-Family reduction_operators() { return table; }
+Family reduction_operators() { return reductions_table; }
 
 }  // namespace kiln::onnx

@@ -234,10 +234,10 @@ Value resize(Call& c) {
   return resized(c, std::move(scalings), settings);
 }
 
-constexpr auto table = std::to_array<Operator>({{"Resize", resize}, {"Upsample", upsample}});
+constexpr auto resize_table = std::to_array<Operator>({{"Resize", resize}, {"Upsample", upsample}});
 
 }  // namespace
 
-Family resize_operators() { return table; }
+Family resize_operators() { return resize_table; }
 
 }  // namespace kiln::onnx

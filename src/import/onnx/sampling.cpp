@@ -145,7 +145,7 @@ Value roi_align(Call& c) {
   return c.graph().add(op, {c[0], boxes, cast(c[2], DType::i64)});
 }
 
-constexpr auto table = std::to_array<Operator>({
+constexpr auto sampling_table = std::to_array<Operator>({
     {"AffineGrid", affine_grid},
     {"DeformConv", deformable_conv},
     {"GridSample", grid_sample},
@@ -154,6 +154,6 @@ constexpr auto table = std::to_array<Operator>({
 
 }  // namespace
 
-Family sampling_operators() { return table; }
+Family sampling_operators() { return sampling_table; }
 
 }  // namespace kiln::onnx

@@ -99,7 +99,7 @@ Value mel_weights(Call& c) {
   return cast(max(where(peak < bin, -weight, weight), scalar(bin, 0)), c.dtype("output_datatype", DType::f32));
 }
 
-constexpr auto table = std::to_array<Operator>({
+constexpr auto signal_table = std::to_array<Operator>({
     {"BlackmanWindow", [](Call& c) { return cosine_window(c, 0.42, 0.5, 0.08); }},
     {"DFT", dft},
     {"HammingWindow", hamming_window},
@@ -110,6 +110,6 @@ constexpr auto table = std::to_array<Operator>({
 
 }  // namespace
 
-Family signal_operators() { return table; }
+Family signal_operators() { return signal_table; }
 
 }  // namespace kiln::onnx

@@ -81,7 +81,7 @@ Value eye_like(Call& c) {
   return cast(equal(diagonal, size_scalar(diagonal, c.integer("k", 0))), c.dtype("dtype", c[0].dtype()));
 }
 
-constexpr auto table = std::to_array<Operator>({
+constexpr auto sources_table = std::to_array<Operator>({
     {"Constant", [](Call& c) { return constant(c.graph(), constant_value(c)); }},
     {"ConstantOfShape", constant_of_shape},
     {"EyeLike", eye_like},
@@ -92,6 +92,6 @@ constexpr auto table = std::to_array<Operator>({
 
 }  // namespace
 
-Family source_operators() { return table; }
+Family source_operators() { return sources_table; }
 
 }  // namespace kiln::onnx

@@ -122,7 +122,7 @@ Values linear_attention(Call& c) {
           c.wants(2) ? cast(merge_axes(swap_axes(results[2], 0, 1), 2, 4), state_dtype) : Value()};
 }
 
-constexpr auto table = std::to_array<Operator>({
+constexpr auto stepwise_table = std::to_array<Operator>({
     {"Det", determinant},
     {"LinearAttention", linear_attention},
     {"MaxRoiPool", max_roi_pool},
@@ -130,6 +130,6 @@ constexpr auto table = std::to_array<Operator>({
 
 }  // namespace
 
-Family stepwise_operators() { return table; }
+Family stepwise_operators() { return stepwise_table; }
 
 }  // namespace kiln::onnx

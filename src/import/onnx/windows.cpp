@@ -200,7 +200,7 @@ Value lp_pool(Call& c) {
   return cast(pow(c.graph().add(pool, {powers}) * static_cast<double>(element_count(window.size)), 1 / p), x.dtype());
 }
 
-constexpr auto table = std::to_array<Operator>({
+constexpr auto windows_table = std::to_array<Operator>({
     {"AveragePool", average_pool},
     {"CausalConvWithState", causal_conv},
     {"Col2Im", columns_to_image},
@@ -217,6 +217,6 @@ Value convolve(Call& c, Value x, Value weights) {
   return c.graph().add(Conv{sliding_window(c, x, filter_size(c, weights)), c.positive("group", 1)}, {x, weights});
 }
 
-Family window_operators() { return table; }
+Family window_operators() { return windows_table; }
 
 }  // namespace kiln::onnx
