@@ -235,6 +235,9 @@ void add_attention(Cases& table) {
   };
   const auto mask = [](const Array& bias) { return bias.holding(Values::Kind::masked, -2, 2); };
 
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    attend(strf("of_{}", name_of(dtype)), std::vector(3, Array{2, 2, 77, 64}.of(dtype))).into(Array{}.of(DType::f32));
+  }
   for (const int64_t size : {32, 64, 128}) {
     for (const int64_t length : {49, 128, 197}) {
       attend(strf("{}_by_{}", length, size), projected(2, 2, length, size)).into(by_token);

@@ -150,7 +150,8 @@ Values scan_node(Call& c) {
   return results;
 }
 
-constexpr auto control_flow_table = std::to_array<Operator>({{"If", if_node}, {"Loop", loop_node}, {"Scan", scan_node}});
+constexpr auto control_flow_table =
+    std::to_array<Operator>({{"If", if_node}, {"Loop", loop_node}, {"Scan", scan_node}});
 
 }  // namespace
 

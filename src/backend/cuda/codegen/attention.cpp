@@ -118,6 +118,7 @@ Recipe write_flash(const Group& group, const Chip& /*chip*/, const Settings& set
   out.constants({{"row_blocks", tile.row_blocks},
                  {"tile_keys", tile.keys},
                  {"stages", tile.stages},
+                 {"exact", group.precision == Precision::fp32 ? 1 : 0},
                  {"holds_all_keys", holds_all_keys ? 1 : 0},
                  {"key_steps", FlashTile::steps(group.operands[1])},
                  {"value_steps", FlashTile::steps(group.operands[2])}});

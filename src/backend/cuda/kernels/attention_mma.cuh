@@ -92,9 +92,12 @@ struct Queried {
     UNROLL for (int j = 0; j < key_blocks; j += 2) {
       if (8 * j >= count) break;
       u32 a[row_blocks][4];
+      u32 rest[row_blocks][4];  // What rounding took from the weights.
       UNROLL for (int i = 0; i < 4 * row_blocks; ++i) {
         const float* weights = scores[i / 4][j + i % 4 / 2] + i % 2 * 2;
-        a[i / 4][i % 4] = round_pair<Element>(weights[0], weights[1]);
+        const Pack<Element, 2> rounded{{round_pair<Element>(weights[0], weights[1])}};
+        a[i / 4][i % 4] = rounded.words[0];
+        if (exact) rest[i / 4][i % 4] = round_pair<Element>(weights[0] - rounded[0], weights[1] - rounded[1]);
       }
       UNROLL for (int step = 0; step < value_steps; ++step) {
         u32 b[4];
@@ -103,6 +106,9 @@ struct Queried {
         UNROLL for (int i = 0; i < row_blocks; ++i) {
           multiply<Element>(blends[i][2 * step], a[i], b[0], b[1]);
           multiply<Element>(blends[i][2 * step + 1], a[i], b[2], b[3]);
+          if (!exact) continue;
+          multiply<Element>(blends[i][2 * step], rest[i], b[0], b[1]);
+          multiply<Element>(blends[i][2 * step + 1], rest[i], b[2], b[3]);
         }
       }
     }
