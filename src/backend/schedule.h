@@ -33,10 +33,10 @@ struct View {
 
 /// output = epilogue(op(operands...), extras...)
 ///
-/// `op` is Identity, Iota, Gather, Reduce, Softmax, Norm, MatMul, Attention, Conv, ConvTranspose, Pool or Resize, with
-/// axes in their logical order: layout shows only in strides. Broadcasts are spelled out with strides of 0, so every
-/// extra has the output's shape, both sides of a MatMul have its batch axes, and the bias of Attention is
-/// [B, H, S, T]. The result of `op` is input 0 of the epilogue, unrounded; extra i is input i + 1.
+/// `op` is Identity, Iota, Gather or any operator that computes, apart from Map and those of control. Its axes are in
+/// their logical order: layout shows only in strides. Broadcasts are spelled out with strides of 0, so every extra has
+/// the output's shape, both sides of a MatMul have its batch axes, and the bias of Attention is [B, H, S, T]. The
+/// result of `op` is input 0 of the epilogue, unrounded; extra i is input i + 1.
 ///
 /// A view's type is how it is stored. Among f16, bf16 and f32 it may differ from the type that the epilogue names and
 /// from that of the other operands; all three are read into FP32, and rounded once when they are stored.

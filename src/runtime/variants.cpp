@@ -69,7 +69,8 @@ void Variants::keep(std::shared_ptr<const Variant> variant) const {
   auto end = kept_.begin();
   for (; end != kept_.end(); ++end) {
     bytes += (*end)->engine->weight_bytes();
-    if (++count > needed && (count > most_kept || bytes > variant_weight_budget)) break;
+    ++count;
+    if (count > needed && (count > most_kept || bytes > variant_weight_budget)) break;
   }
   dropped.splice(dropped.begin(), kept_, end, kept_.end());
 }

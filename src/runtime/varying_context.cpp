@@ -74,7 +74,8 @@ void VaryingContext::enqueue(std::optional<void*> stream) {
   }
   size_t place = 0;
   visited_.remove_if([&](const Visited& each) {
-    return ++place >= path.size() && (each.variant.expired() || place >= path.size() + most_idle_contexts);
+    ++place;
+    return place >= path.size() && (each.variant.expired() || place >= path.size() + most_idle_contexts);
   });
   pass_outputs(*path.back());
   path.back()->enqueue(stream);

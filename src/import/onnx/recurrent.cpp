@@ -124,8 +124,8 @@ Values recur(Call& c, const Cell& cell) {
     return batch_first ? swap_axes(x, 0, 1) : x;
   };
   const Value x = time_major(c[0], "the input");
-  const Dim steps = x.dim(0);
-  const Dim batch = x.dim(1);
+  const Dim& steps = x.dim(0);
+  const Dim& batch = x.dim(1);
   expect_rank(c[1], 3, 3, "W");
   expect_rank(c[2], 3, 3, "R");
   const Dim hidden = c.has("hidden_size") ? c.positive("hidden_size") : c[2].dim(2);
