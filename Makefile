@@ -64,6 +64,7 @@ bench: all
 	rm -rf build/bench && mkdir -p build/bench
 	$(COMPARE) cpu --against $(CPU_PEERS) --rounds 9 --record build/bench/cpu.jsonl
 	$(PYTHON) bench/tables.py cpu build/bench/cpu.jsonl
+	$(PYTHON) bench/compare_applications.py --kiln $(KILN) --models $(KILN_MODELS)
 	if $(PYTHON) -c 'import torch; raise SystemExit(not torch.cuda.is_available())'; then \
 	  $(PYTHON) bench/peers_gpu.py build/bench/peers.jsonl default && \
 	  $(COMPARE) cuda --peers build/bench/peers.jsonl --rounds 3 --record build/bench/cuda.jsonl && \
