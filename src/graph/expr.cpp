@@ -41,7 +41,9 @@ int arity(Fn fn) {
 }
 
 bool Expr::Step::operator==(const Step& other) const {
-  return fn == other.fn && dtype == other.dtype && args == other.args && integer == other.integer &&
+  // Element by element, since comparing the arrays calls memcmp, and `intern` does little else.
+  return args[0] == other.args[0] && args[1] == other.args[1] && args[2] == other.args[2] && fn == other.fn &&
+         dtype == other.dtype && integer == other.integer &&
          std::bit_cast<uint64_t>(real) == std::bit_cast<uint64_t>(other.real);
 }
 

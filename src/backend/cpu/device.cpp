@@ -102,7 +102,8 @@ class CpuDevice : public Device {
   std::string id() const override { return "cpu"; }
   std::string description() const override {
     const int threads = machine_.pool.threads();
-    return strf("{}, {}, {} thread{}", processor_name(), machine_.simd.name, threads, threads == 1 ? "" : "s");
+    static const std::string processor = processor_name();  // Slow to ask for in a virtual machine.
+    return strf("{}, {}, {} thread{}", processor, machine_.simd.name, threads, threads == 1 ? "" : "s");
   }
   bool is_host() const override { return true; }
   Peak peak(Precision /*precision*/) override {
