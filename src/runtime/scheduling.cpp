@@ -15,7 +15,8 @@ constexpr int64_t search_distance = 4096;
 
 /// Ignores the checks on symbols that have no size yet.
 bool passes(const Graph& graph, const Bindings& sizes) {
-  return std::ranges::all_of(graph.checks, [&](const Check& check) {
+  // Sizes shrink along a network, so the last checks are the first to fail.
+  return std::all_of(graph.checks.rbegin(), graph.checks.rend(), [&](const Check& check) {
     Symbols symbols;
     check.left.collect_symbols(symbols);
     check.right.collect_symbols(symbols);
