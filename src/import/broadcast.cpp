@@ -96,6 +96,8 @@ class LoneOneSearch {
   int steps_left_ = 600;
 };
 
+}  // namespace
+
 Dim broadcast_size(const Graph& graph, const Dim& a, const Dim& b) {
   if (a == 1 || b == 1 || a == b) return a == 1 ? b : a;
   if (a.is_constant() || b.is_constant()) return a.is_constant() ? a : b;
@@ -103,8 +105,6 @@ Dim broadcast_size(const Graph& graph, const Dim& a, const Dim& b) {
   if (!may_be_one_alone(graph, b, a)) return b;
   return max(a, b) * min(min(a, b), 1);  // 1 gives way to 0 as well.
 }
-
-}  // namespace
 
 bool may_be_one_alone(const Graph& graph, const Dim& size, const Dim& other) {
   if (size == other || other == 1 || size.bounds().least > 1 || size.bounds().greatest < 1) return false;

@@ -10,6 +10,8 @@ namespace kiln {
 
 /// False only if no sizes that pass the graph's checks make `size` 1 and `other` something else.
 bool may_be_one_alone(const Graph& graph, const Dim& size, const Dim& other);
+/// The size that two give together.
+Dim broadcast_size(const Graph& graph, const Dim& a, const Dim& b);
 
 /// Stretches the open sizes that may be 1 to those of `shape`, which is aligned with the last axes of `x`.
 Value stretched_to(Value x, const Shape& shape);

@@ -102,10 +102,9 @@ std::unique_ptr<Graph> import_model(const ModelSource& source, const ImportOptio
     auto graph = std::make_unique<Graph>();
     std::vector<Remark> remarks = onnx::translate(source, options, log, *graph);
     if (graph->question && log.on_message) {
-      // The rest of the model deserves its warnings now. Of the question itself, the build tells.
+      // The rest of the model deserves its warnings now. That it has questions, the build tells once.
       remarks = onnx::survey(source, options, {});
-      std::erase_if(remarks,
-                    [&](const Remark& each) { return each.message.find(graph->question->why) != std::string::npos; });
+      std::erase_if(remarks, [](const Remark& each) { return each.message.starts_with(onnx::built_on_first_run); });
     }
     warn_of(remarks, source, log);
     const std::vector<bool> live = live_nodes(*graph);

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "import/formulas.h"
+#include "import/guards.h"
 
 namespace kiln {
 namespace {
@@ -69,7 +70,11 @@ Place place_in(Foresight& foresight, const Item& sequence, Value position, int64
   const bool listed = sequence.kind == Item::Kind::list;
   const std::optional<Dim> known =
       listed && !packable ? foresight.ask(position, "the position").integer_at(0) : foresight.partly(position)[0];
-  if (!known) return {.value = wrap_negative(position, length)};
+  if (!known) {
+    const Value at = wrap_negative(position, length);
+    const Value inside = (at > -1) & (at < size_scalar(at, length + beyond));
+    return {.value = provided_that(foresight, inside, "the position must lie inside the sequence", at)};
+  }
   const Dim at = *known + length * whether_at_most(graph, *known, -1);
   const std::string need = strf("the position {} must lie inside a sequence of {}", known->text(), length.text());
   graph.require(Check::Relation::at_most, 0, at, need);
@@ -77,6 +82,8 @@ Place place_in(Foresight& foresight, const Item& sequence, Value position, int64
   if (listed && at.is_constant()) return {.in_list = at.value()};
   return {.value = reshape(sizes_tensor(graph, {at}), {})};
 }
+
+Value holds_nowhere(Value test) { return reshape(sum(cast(test, DType::i64), axes_between(0, test.rank())), {}) < 1; }
 
 /// Along the first axis.
 Value spliced(Value x, Value part, Value at) {
@@ -206,9 +213,15 @@ Value joined_elements(Foresight& foresight, const Item& sequence, int64_t axis, 
     return concat(parts, axis);
   }
   Graph& graph = foresight.graph();
-  const Packed packed = Packed::of(sequence);
+  Packed packed = Packed::of(sequence);
   const Value first = scalar(packed.shapes, 0);
   axis = resolve_axis(axis, std::ssize(packed.shared) + added);
+  for (int64_t other = 0; other < std::ssize(packed.shared); ++other) {
+    if (packed.shared[other] || (!stacked && other == axis)) continue;
+    const Value sizes = slice(packed.shapes, 1, other, 1);
+    const Value agree = holds_nowhere(~equal(sizes, gather(sizes, first, 0)));
+    packed.flat = provided_that(foresight, agree, strf("the elements must agree on axis {}", other), packed.flat);
+  }
   if (stacked || packed.shared[axis]) {
     const Value all =
         move_axis(reshape(packed.flat, Shape{packed.length()} + packed.shape_at(foresight, first)), 0, axis);
@@ -247,7 +260,11 @@ Item split_by_lengths(Foresight& foresight, Value x, int64_t axis, Value lengths
   // One number that is broadcast, as PyTorch writes a split into rows.
   const bool repeated = lengths.as<Reindex>() != nullptr && product(lengths.input(0).shape()) == 1;
   const std::optional<Dim> length = repeated ? foresight.partly(lengths.input(0))[0] : std::nullopt;
-  return length ? uniform_split(x, axis, count, *length, true) : packed_split(x, axis, cast(lengths, DType::i64));
+  if (length) return uniform_split(x, axis, count, *length, true);
+  lengths = cast(lengths, DType::i64);
+  const Value fits =
+      equal(reshape(sum(lengths, {0}), {}), size_scalar(lengths, x.dim(axis))) & holds_nowhere(lengths < 0);
+  return packed_split(provided_that(foresight, fits, "the parts must add up to the axis", x), axis, lengths);
 }
 
 }  // namespace kiln

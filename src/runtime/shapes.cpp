@@ -28,9 +28,10 @@ bool InputShapes::set(size_t input, const Ints& shape) {
     if (!name) continue;
     const DimRange& range = dims_.at(*name);
     if (shape[axis] < range.least || shape[axis] > range.greatest) {
-      fail_shape(port, shape,
-                 strf("\"{}\" must be from {} to {}; build again with --dim for another range", *name, range.least,
-                      range.greatest));
+      const std::string remedy = shape[axis] == 0 ? strf("{}=0:USUAL:GREATEST", *name) : "for another range";
+      fail_shape(
+          port, shape,
+          strf("\"{}\" must be from {} to {}; build again with --dim {}", *name, range.least, range.greatest, remedy));
     }
   }
   element_count({element_count(shape), static_cast<int64_t>(size_of(port.type.dtype))});  // Fails on overflow.

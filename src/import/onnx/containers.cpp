@@ -1,7 +1,9 @@
 // Sequences and optionals.
 #include <algorithm>
 #include <array>
+#include <utility>
 
+#include "import/guards.h"
 #include "import/onnx/operators.h"
 #include "import/sequences.h"
 
@@ -74,8 +76,10 @@ Value optional_has_element(Call& c) {
 
 Items optional_element(Call& c) {
   Item item = c.item(0);
-  item.present = {};
+  const Value present = std::exchange(item.present, {});
   if (!item) fail("the optional is empty");
+  if (!present) return {item};
+  for (Value& part : item.parts) part = provided_that(c.foresight(), present, "the optional must not be empty", part);
   return {item};
 }
 

@@ -4,6 +4,7 @@
 
 #include "graph/symbols.h"
 #include "import/broadcast.h"
+#include "import/guards.h"
 #include "import/onnx/operators.h"
 
 namespace kiln::onnx {
@@ -297,11 +298,23 @@ Value space_to_depth(Call& c) {
   return merge_axes(transpose(blocks, order), 1, 4);
 }
 
+Value expand_to(Call& c) {
+  Value x = c[0];
+  const Shape shape = c.sizes(c[1], "the shape", any_count);
+  // Where the input's size wins, nothing else may use a measured one that was asked for.
+  for (int back = 1; back <= std::min<int64_t>(x.rank(), std::ssize(shape)); ++back) {
+    const Dim& asked = shape[shape.size() - back];
+    const bool loses = c.foresight().owns(asked) && broadcast_size(c.graph(), asked, x.dim(x.rank() - back)) != asked;
+    if (loses) x = after_checks_on(asked, x);
+  }
+  return expanded(x, shape);
+}
+
 constexpr auto movement_table = std::to_array<Operator>({
     {"CenterCropPad", center_crop_pad},
     {"Concat", [](Call& c) { return concat(c.inputs(), c.axis(c[0].rank())); }},
     {"DepthToSpace", depth_to_space},
-    {"Expand", [](Call& c) { return expanded(c[0], c.sizes(c[1], "the shape", any_count)); }},
+    {"Expand", expand_to},
     {"Flatten", flatten},
     {"Pad", pad_axes},
     {"Reshape", reshape_to},

@@ -62,9 +62,4 @@ Names chosen_outputs(const GraphProto& body, const ImportOptions& options) {
   return outputs;
 }
 
-DType declared_dtype(const GraphProto& body, std::string_view output) {
-  const auto found = std::ranges::find(body.declared_outputs, output, &ValueInfo::name);
-  return found == body.declared_outputs.end() || found->element_type == 0 ? DType::f32 : dtype_of(found->element_type);
-}
-
 }  // namespace kiln::onnx

@@ -13,7 +13,5 @@ namespace kiln::onnx {
 std::vector<std::pair<std::string_view, Value>> add_model_inputs(const GraphProto& body, const ImportOptions& options,
                                                                  Graph& graph, Witness* witness);
 Names chosen_outputs(const GraphProto& body, const ImportOptions& options);
-/// FP32 where the model does not say.
-DType declared_dtype(const GraphProto& body, std::string_view output);
 
 }  // namespace kiln::onnx

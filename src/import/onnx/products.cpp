@@ -3,6 +3,7 @@
 #include <array>
 #include <cctype>
 
+#include "import/broadcast.h"
 #include "import/onnx/operators.h"
 
 namespace kiln::onnx {
@@ -116,6 +117,14 @@ Labelled contracted(Labelled a, Labelled b, const std::string& kept) {
   };
   drop_broadcasts(a, b);
   drop_broadcasts(b, a);
+  Shape a_shape = a.value.shape();
+  Shape b_shape = b.value.shape();
+  for (const char label : only(a.labels, b.labels)) {
+    Dim& size = a_shape[a.axis(label)];
+    size = b_shape[b.axis(label)] = broadcast_size(a.value.graph(), size, b_shape[b.axis(label)]);
+  }
+  a.value = stretched_to(a.value, a_shape);
+  b.value = stretched_to(b.value, b_shape);
   a = summed_except(a, b.labels + kept);
   b = summed_except(b, a.labels + kept);
   const std::string batch = only(only(a.labels, b.labels), kept);

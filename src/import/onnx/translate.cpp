@@ -11,6 +11,7 @@
 #include "import/onnx/coverage.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/order.h"
+#include "import/onnx/output_types.h"
 #include "import/onnx/ports.h"
 #include "import/onnx/weights.h"
 
@@ -88,10 +89,8 @@ void expect_known_operators(const Translation& translation, Nodes nodes) {
 
 std::string specialising_warning(const std::string& why) {
   return strf(
-      "the model is built on its first run, and again for each new answer, because {}; to build it at once, make that "
-      "a "
-      "constant with --set or --shape",
-      why);
+      "{}, and again for each new answer, because {}; to build it at once, make that a constant with --set or --shape",
+      built_on_first_run, why);
 }
 
 /// The names of one graph, or of one call of a function.
@@ -413,7 +412,7 @@ std::vector<Remark> translate(const ModelSource& source, const ImportOptions& op
   } catch (const Unanswered& question) {
     graph.question = Question{question.why, {}};
     for (const std::string_view name : names)
-      graph.question->outputs.emplace_back(name, declared_dtype(model.graph, name));
+      graph.question->outputs.emplace_back(name, expected_dtype(model.graph, name));
     graph.outputs.push_back({"answer", question.value});
     return translation.warnings;
   }

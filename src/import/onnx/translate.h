@@ -10,6 +10,9 @@
 
 namespace kiln::onnx {
 
+/// Begins what a witness is told of each question.
+inline constexpr std::string_view built_on_first_run = "the model is built on its first run";
+
 /// Makes a translation carry on past the nodes that fail or ask, and is told of them. A node in a body or a function
 /// may be seen several times.
 class Witness {
