@@ -52,7 +52,16 @@ Value cast(Value x, DType dtype) {
   return map(std::move(expr), {x});
 }
 
-Value reshape(Value x, Shape shape) { return shape == x.shape() ? x : x.graph().add(Reshape{std::move(shape)}, {x}); }
+Value reshape(Value x, Shape shape) {
+  if (shape == x.shape()) return x;
+  // Every bias comes this way, and need not wait for a pass of folding.
+  const auto* known = x.as<Constant>();
+  const auto is_size = [](const Dim& size) { return size.is_constant() && size.value() >= 0; };
+  if (known != nullptr && std::ranges::all_of(shape, is_size) && product(shape) == known->value.count()) {
+    return x.graph().add(Constant{known->value.reshaped(evaluate(shape)), known->dtype});
+  }
+  return x.graph().add(Reshape{std::move(shape)}, {x});
+}
 
 Value with_rank(Value x, int rank) {
   if (x.rank() > rank) fail("{} has more than {} axes", x.type().text(), rank);

@@ -51,7 +51,9 @@ StagedSchedule schedule_for(const Graph& graph, const PlanOptions& options, cons
 }
 
 std::string schedule_digest(const Schedule& schedule) {
-  return digest(join(schedule.groups, "\n", [](const Group& group) { return group.signature(); }));
+  std::string chained;  // All the signatures at once would take as much memory as a large schedule itself.
+  for (const Group& group : schedule.groups) chained = digest(chained + group.signature());
+  return chained;
 }
 
 bool is_vendor(const std::string& kernel) { return kernel.starts_with("cudnn") || kernel.starts_with("cublaslt"); }
