@@ -29,6 +29,11 @@ bool applies(const Node& node, std::initializer_list<Fn> functions) {
          });
 }
 
+/// A constant term may move behind a product, which then rounds the other term instead of the sum.
+bool shifts(const Node& node) {
+  return applies(node, {Fn::add, Fn::sub}) && std::ranges::any_of(node.inputs, &Value::constant);
+}
+
 bool rounds(const Node& node) {
   if (const auto* op = std::get_if<Map>(&node.op)) {
     return std::ranges::any_of(op->expr.steps(), [](const Expr::Step& step) {
@@ -84,7 +89,7 @@ class Shaker {
       if (!is_floating(operands[i].dtype())) continue;
       const DType dtype = node.inputs[i].dtype();
       const bool is_product = is_one_of<MatMul, Attention, Conv, ConvTranspose>(node);
-      const bool in_tf32 = is_product && dtype == DType::f32 && precision_ != Precision::fp32;
+      const bool in_tf32 = (is_product || shifts(node)) && dtype == DType::f32 && precision_ != Precision::fp32;
       // TF32 truncates. An exponent must stay whole, since the base may be negative.
       const double noise = std::max(noise_of(dtype, terms), in_tf32 ? 0x1p-9 : 0);
       operands[i] = shaken(operands[i], dtype, inexact && !(i == 1 && applies(node, {Fn::pow})) ? noise : 0, 0);
