@@ -34,23 +34,35 @@ std::vector<Bindings> sizes_to_tune(const Graph& graph, const PlanOptions& optio
   return all;
 }
 
+/// Made-up sizes may give a negative one, or overflow.
+bool has_possible_shapes(const Group& group, const Bindings& sizes) {
+  try {
+    for (size_t i = 0; i < group.input_count(); ++i) element_count(evaluate(group.input(i).shape, sizes));
+    element_count(evaluate(group.output.shape, sizes));
+    return true;
+  } catch (const Failure&) {
+    return false;
+  }
+}
+
 /// Whether a trial at these sizes is safe and worth its time. It moves guesses that overflow.
 bool suits_trial(const Group& group, const StagedSchedule& schedule, const runtime::UsualSizes& usual,
                  Bindings& sizes) {
   const bool guessed =
       std::ranges::any_of(sizes, [&](const auto& size) { return schedule.measured.contains(size.first); });
-  try {
-    if (product(group.output.shape).evaluate(sizes) <= 0) return false;
-    if (guessed && (group.flops(sizes) > most_guessed_flops || group.bytes(sizes) > most_guessed_bytes)) return false;
-  } catch (const Failure&) {
-    if (!guessed) throw;
-    for (auto& [name, size] : sizes) {
-      const auto measured = schedule.measured.find(name);
-      if (measured != schedule.measured.end())
-        size = std::clamp<int64_t>(1, measured->second.bounds.least, measured->second.bounds.greatest);
+  if (guessed && !has_possible_shapes(group, sizes)) {
+    constexpr int64_t greatest_guess = 4096;
+    for (int64_t guess = 1; guess <= greatest_guess && !has_possible_shapes(group, sizes); guess *= 2) {
+      for (auto& [name, size] : sizes) {
+        const auto measured = schedule.measured.find(name);
+        if (measured == schedule.measured.end()) continue;
+        size = std::clamp(guess, measured->second.bounds.least, measured->second.bounds.greatest);
+      }
     }
     return false;
   }
+  if (product(group.output.shape).evaluate(sizes) <= 0) return false;
+  if (guessed && (group.flops(sizes) > most_guessed_flops || group.bytes(sizes) > most_guessed_bytes)) return false;
   return std::ranges::none_of(sizes, [&](const auto& size) { return usual.doubtful.contains(size.first); });
 }
 
@@ -125,8 +137,10 @@ Tuning tune(const Graph& graph, const PlanOptions& options, Target& target, Devi
       Bindings sizes = runtime::sizes_of(group, usual[stage].sizes);
       const bool timed = runnable && suits_trial(group, schedule, usual[stage], sizes);
       if (std::ranges::any_of(family.contests, [&](const auto& known) { return known.first == sizes; })) continue;
-      family.contests.emplace_back(
-          sizes, &contests.emplace_back(group, sizes, rules, target, timed ? device : nullptr, cache));
+      ContestRules own = rules;
+      own.vendor_libraries = rules.vendor_libraries && has_possible_shapes(group, sizes);
+      family.contests.emplace_back(sizes,
+                                   &contests.emplace_back(group, sizes, own, target, timed ? device : nullptr, cache));
     }
   }
   log.progress("listing kernels", schedule.groups.size(), schedule.groups.size());

@@ -120,3 +120,11 @@ def test_bad_sizes_fail_the_run(kiln, tmp_path, fill, words):
     done, _ = run(kiln, tmp_path, m.proto(), m.feed, "--device", "cpu", status=2)
     for word in words:
         assert word in done.stderr
+
+
+def test_a_window_that_does_not_fit_the_guessed_sizes(kiln, device, tmp_path):
+    m = Model()
+    image = m.Reshape(m.input(1, 24), m.given(ints(1, 1, 24)))
+    m.Conv(image, m.weight(1, 1, 5), strides=[2])
+    m.MaxPool(image, kernel_shape=[9])
+    assert_agrees(kiln, device, tmp_path, m)
