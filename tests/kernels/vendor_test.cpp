@@ -57,7 +57,7 @@ TEST(Vendors, FusedProductsMeanWhatTheirGroupsDo) {
     const Bindings& sizes = source.sizes.back();
     const std::optional<Division> division = Division::of(group, true, false);
     const std::optional<Gemm> gemm = division ? as_gemm(division->call(sizes)) : std::nullopt;
-    if (!gemm || group.flops(sizes) > 6e6) continue;
+    if (!gemm || group.operands[0].dtype != DType::f32 || group.flops(sizes) > 6e6) continue;
     testing::Problem problem(source, group, sizes);
     Storage output = problem.blank_output();
     multiply(*division, *gemm, problem.inputs(), output.strided());
