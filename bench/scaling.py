@@ -55,9 +55,10 @@ class Chain:
         outputs = [helper.make_empty_tensor_value_info(name) for name in dict.fromkeys([*self.outputs, self.last])]
         graph = helper.make_graph(self.nodes, "chain", inputs, outputs, self.weights)
         onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)]), folder / "chain.onnx")
-        open_sizes: dict[int | str, int] = {"batch": 2, "width": len(self.nodes) + 1}
-        value = np.full([open_sizes.get(size, size) for size in self.shape], 0.5, np.float32)
-        np.savez(folder / "inputs.npz", **dict.fromkeys(self.inputs, value))
+        open_sizes = {"batch": 2, "width": len(self.nodes) + 1}
+        value = np.full([open_sizes[size] if isinstance(size, str) else size for size in self.shape], 0.5, np.float32)
+        feed: dict[str, Any] = dict.fromkeys(self.inputs, value)
+        np.savez(folder / "inputs.npz", **feed)
 
 
 def residual(chain: Chain) -> None:

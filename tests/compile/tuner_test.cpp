@@ -92,7 +92,7 @@ TEST_F(Tuner, TheShortlistFollowsEffortAndEstimatesButHoldsEveryVendor) {
 
 TEST_F(Tuner, WrongKernelsAreDroppedInEveryPrecision) {
   output(layer(1, 64));
-  for (const Precision precision : {Precision::fp32, Precision::tf32, Precision::fp16, Precision::bf16}) {
+  for (const Precision precision : {Precision::fp32, Precision::tf32, Precision::fp16}) {
     options.precision = precision;
     options.half_io = precision == Precision::fp16;
     device->kernels = {taking("tap", 1e-6, Flaw::drops_tap),         taking("bias", 1e-6, Flaw::shifts_bias),

@@ -1,4 +1,5 @@
 // Graphs in which the host takes part, on the simulated GPU, the CPU, and a real GPU if there is one.
+#include <algorithm>
 #include <cstring>
 #include <random>
 #include <set>
