@@ -139,7 +139,9 @@ void inspect_command(const Options& options, const Log& log) {
     report_tunings(report, plan);
     if (options.show_graph) report_graph(*plan.graph);
   } else {
-    const std::unique_ptr<Graph> graph = import_model(source, options.request.import, log);
+    ImportOptions asked = options.request.import;
+    asked.only_structure = !options.show_graph;
+    const std::unique_ptr<Graph> graph = import_model(source, asked, log);
     report.add("kind", "model", strf("{}: a model of {}", source.name, describe_bytes(source.bytes.size)));
     report_ports(report, "inputs", api::inputs_of(*graph));
     report_ports(report, "outputs", api::outputs_of(*graph));

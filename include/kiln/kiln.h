@@ -92,7 +92,8 @@ typedef struct kiln_tensor {
 
 typedef struct kiln_network kiln_network;
 
-/* These take the options shape, output and set. The file must not change while the network or its plans live. */
+/* These take the options shape, output, set and weights. The files must not change while the network or its plans
+ * live. */
 KILN_API kiln_status kiln_network_load(const char* path, const char* const* options, const kiln_logger* logger,
                                        kiln_network** network);
 /* Copies the bytes. */

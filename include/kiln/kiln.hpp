@@ -93,6 +93,7 @@ struct LoadOptions {
   std::vector<std::string> outputs{};              ///< Keeps only these tensors, inner ones too.
   std::map<std::string, std::string> constants{};  ///< Inputs to turn into constants: {"is_training", "false"}.
   Logger logger{};
+  std::string weights{};  ///< The path of Darknet weights or of a TensorFlow checkpoint.
 };
 
 struct Finding {
@@ -118,6 +119,9 @@ struct BuildOptions {
   int threads = 0;
   Preprocessing preprocessing{};
   Logger logger{};
+  /// Any of these makes a Darknet detector select its boxes. The defaults are then 0.25, 0.45 and 300.
+  std::optional<double> score_threshold{}, nms_threshold{};
+  std::optional<int> max_detections{};
 };
 
 struct EngineOptions {
@@ -188,6 +192,7 @@ inline Words words_of(const LoadOptions& options) {
   words.add_shapes(options.shapes);
   for (const std::string& name : options.outputs) words.add("output", name);
   for (const auto& [name, value] : options.constants) words.add("set", name + '=' + value);
+  if (!options.weights.empty()) words.add("weights", options.weights);
   return words;
 }
 
@@ -448,6 +453,9 @@ inline Plan build(const Network& network, const BuildOptions& options) {
     words.add_numbers("dim", name + '=', Shape{range.least, range.usual, range.greatest}, ':');
   }
   for (const std::string& architecture : options.architectures) words.add("arch", architecture);
+  if (options.score_threshold) words.add_numbers<double>("score-threshold", "", {*options.score_threshold}, ',');
+  if (options.nms_threshold) words.add_numbers<double>("nms-threshold", "", {*options.nms_threshold}, ',');
+  if (options.max_detections) words.add("max-detections", std::to_string(*options.max_detections));
   return Plan(detail::make(kiln_plan_destroy, words, options.logger, kiln_build, network.get()));
 }
 

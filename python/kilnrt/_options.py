@@ -24,6 +24,7 @@ class ModelOptions(ProgressOption, total=False):
     shapes: Mapping[str, Sequence[int]]
     outputs: Sequence[str]
     constants: Mapping[str, ArrayLike]
+    weights: FilePath | None
 
 
 class EngineOptions(ProgressOption, total=False):
@@ -45,6 +46,9 @@ class BuildOptions(ModelOptions, EngineOptions, total=False):
     effort: int
     kernels: Literal["all", "generated"]
     architectures: Sequence[str]
+    score_threshold: float
+    nms_threshold: float
+    max_detections: int
 
 
 def numbers(values: Any, separator: str = ",") -> str:
@@ -67,6 +71,7 @@ SPELLINGS: dict[str, tuple[str, Callable[[Any], Iterable[str]]]] = {
     "outputs": ("output", names),
     "architectures": ("arch", names),
     "timing_cache": ("timing-cache", lambda path: [os.fsdecode(path)]),
+    "weights": ("weights", lambda path: [os.fsdecode(path)]),
     "mean": ("mean", lambda values: [numbers(values)]),
     "std": ("std", lambda values: [numbers(values)]),
 }

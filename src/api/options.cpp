@@ -70,6 +70,30 @@ void read_set(const Option& option, const std::string& text, BuildRequest& reque
   request.import.constants[name] = value;
 }
 
+void read_weights(const Option& option, const std::string& text, BuildRequest& request) {
+  if (text.empty()) fail_form(option, text);
+  request.import.weights = text;
+}
+
+BoxSelection& selection_of(BuildRequest& request) {
+  return request.import.selection ? *request.import.selection : request.import.selection.emplace();
+}
+
+double fraction_in(const Option& option, const std::string& text) {
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error == std::errc() && end == text.data() + text.size() && value >= 0 && value <= 1) return value;
+  fail("--{} is from 0 to 1, not \"{}\"", option.name, text);
+}
+
+void read_max_detections(const Option& option, const std::string& text, BuildRequest& request) {
+  constexpr int64_t most = 1'000'000;
+  const Ints count = sizes_in(text, "").value_or(Ints());
+  if (count.empty() || count[0] < 1 || count[0] > most)
+    fail("--{} is from 1 to {}, not \"{}\"", option.name, most, text);
+  selection_of(request).max_detections = count[0];
+}
+
 void read_threads(const Option& /*option*/, const std::string& text, BuildRequest& request) {
   constexpr int most_threads = 4096;
   const Ints count = sizes_in(text, "").value_or(Ints());
@@ -89,6 +113,7 @@ constexpr std::array option_table = std::to_array<Option>({
     {Kind::model, "output", "NAME", "Keep only these tensors, inner ones too, as outputs; repeatable",
      [](auto&, auto& text, auto& request) { request.import.outputs.push_back(text); }},
     {Kind::model, "set", "NAME=VALUE", "Turn an input into a constant; repeatable", read_set},
+    {Kind::model, "weights", "FILE", "Darknet weights or a TensorFlow checkpoint", read_weights},
 
     {Kind::build, "dim", "NAME=1:8:32", "Least, tuned-for and greatest size of a dimension; repeatable", read_dim},
     {Kind::build, "precision", "fp32|tf32|fp16|bf16", "How to compute; default fp32",
@@ -109,6 +134,13 @@ constexpr std::array option_table = std::to_array<Option>({
      }},
     {Kind::build, "arch", "sm_86", "Also hold kernels for this architecture; repeatable; needs no GPU",
      [](auto&, auto& text, auto& request) { request.settings.architectures.push_back(text); }},
+    {Kind::build, "score-threshold", "0.25", "Keep a Darknet detector's boxes that score more",
+     [](auto& option, auto& text, auto& request) {
+       selection_of(request).score_threshold = fraction_in(option, text);
+     }},
+    {Kind::build, "nms-threshold", "0.45", "Drop those that overlap a better one of their class more",
+     [](auto& option, auto& text, auto& request) { selection_of(request).nms_threshold = fraction_in(option, text); }},
+    {Kind::build, "max-detections", "300", "The most boxes to keep for each image", read_max_detections},
 
     {Kind::device, "device", "auto|cpu|cuda[:N]", "Default auto: the GPU if there is one",
      [](auto&, auto& text, auto& request) { request.settings.device.device = text; }},

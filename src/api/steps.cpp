@@ -18,6 +18,7 @@ PlanData build_network(GivenGraph graph, const ModelSource& source, const BuildR
     return built;
   });
   plan.metadata.insert(request.preprocessing.begin(), request.preprocessing.end());
+  plan.metadata.merge(model_metadata(source, request.import));
   return plan;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <initializer_list>
 #include <new>
 #include <set>
 #include <utility>
@@ -10,6 +11,7 @@
 #include "core/files.h"
 #include "graph/given_graph.h"
 #include "graph/symbols.h"
+#include "import/format.h"
 #include "import/onnx/survey.h"
 #include "import/onnx/translate.h"
 #include "import/survey.h"
@@ -63,15 +65,50 @@ void refuse_lookalikes(std::string_view bytes) {
   if (head.starts_with("PK") && holds(".pkl")) fail("this is a PyTorch checkpoint, not a model; {}", export_from_torch);
   for (const Lookalike& kind : lookalikes) {
     if (head.size() > kind.offset && head.substr(kind.offset).starts_with(kind.mark)) {
-      fail("this is {}, not an ONNX model; {}", kind.what, kind.remedy);
+      fail("this is {}, not a model that Kiln reads; {}", kind.what, kind.remedy);
     }
   }
   if (std::ranges::all_of(head, [](unsigned char c) { return c >= ' ' || std::isspace(c) != 0; })) {
     if (holds("<html") || holds("<HTML") || holds("<!DOCTYPE") || holds("<!doctype")) {
-      fail("this is a web page, not an ONNX model; download the file itself, from its \"raw\" or \"download\" link");
+      fail("this is a web page, not a model; download the file itself, from its \"raw\" or \"download\" link");
     }
-    fail("this is a text file, not an ONNX model; give the binary .onnx file");
+    fail("this is a text file, not a model; give an ONNX file, a TensorFlow graph or a Darknet cfg");
   }
+}
+
+std::vector<Remark> translate_onnx(const ModelSource& source, const ImportOptions& options, const Log& log,
+                                   Graph& graph) {
+  std::vector<Remark> remarks = onnx::translate(source, options, log, graph);
+  if (graph.question && log.on_message) {
+    // The rest of the model deserves its warnings now. That it has questions, the build tells once.
+    remarks = onnx::survey(source, options, {});
+    std::erase_if(remarks, [](const Remark& each) { return each.message.starts_with(onnx::built_on_first_run); });
+  }
+  return remarks;
+}
+
+constexpr Format onnx_format{.name = "ONNX", .translate = translate_onnx, .survey = onnx::survey};
+
+/// ONNX has no mark of its own, so it takes what is neither another format nor a lookalike.
+const Format& format_of(const ModelSource& source) {
+  const std::initializer_list<const Format*> marked = {};
+  for (const Format* format : marked) {
+    if (format->recognises(source)) return *format;
+  }
+  refuse_lookalikes(source.bytes.view());
+  return onnx_format;
+}
+
+const Format& format_for(const ModelSource& source, const ImportOptions& options) {
+  const Format& format = format_of(source);
+  if (!options.weights.empty() && !format.takes_weights) {
+    fail("--weights is for Darknet and TensorFlow, but this model is {}; leave it out", format.name);
+  }
+  if (options.selection && !format.selects_boxes) {
+    fail("thresholding and NMS are options for Darknet detectors, but this model is {}; make them part of the model",
+         format.name);
+  }
+  return format;
 }
 
 /// A model with a mistake often has it in every layer, so only the first few nodes are named.
@@ -98,15 +135,8 @@ ModelSource ModelSource::from_file(const std::string& path) {
 
 std::unique_ptr<Graph> import_model(const ModelSource& source, const ImportOptions& options, const Log& log) {
   try {
-    refuse_lookalikes(source.bytes.view());
     auto graph = std::make_unique<Graph>();
-    std::vector<Remark> remarks = onnx::translate(source, options, log, *graph);
-    if (graph->question && log.on_message) {
-      // The rest of the model deserves its warnings now. That it has questions, the build tells once.
-      remarks = onnx::survey(source, options, {});
-      std::erase_if(remarks, [](const Remark& each) { return each.message.starts_with(onnx::built_on_first_run); });
-    }
-    warn_of(remarks, source, log);
+    warn_of(format_for(source, options).translate(source, options, log, *graph), source, log);
     const std::vector<bool> live = live_nodes(*graph);
     auto kept = std::make_unique<Graph>();
     transfer_nodes(std::move(graph), live, *kept, [&](Node node) { return add_node(*kept, std::move(node)); });
@@ -120,8 +150,17 @@ std::unique_ptr<Graph> import_model(const ModelSource& source, const ImportOptio
 
 std::vector<Remark> survey_model(const ModelSource& source, const ImportOptions& options, const Log& log) {
   try {
-    refuse_lookalikes(source.bytes.view());
-    return onnx::survey(source, options, log);
+    return format_for(source, options).survey(source, options, log);
+  } catch (const Failure& failure) {
+    throw failure.within(source.name);
+  }
+}
+
+Metadata model_metadata(const ModelSource& source, const ImportOptions& options) {
+  if (source.bytes.size == 0) return {};  // A network made of layers.
+  try {
+    const Format& format = format_of(source);
+    return format.metadata != nullptr ? format.metadata(source, options) : Metadata();
   } catch (const Failure& failure) {
     throw failure.within(source.name);
   }

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,14 @@
 #include "graph/graph.h"
 
 namespace kiln {
+
+/// Thresholding and non-maximum suppression of a detector's boxes.
+struct BoxSelection {
+  double score_threshold = 0.25;
+  double nms_threshold = 0.45;
+  int64_t max_detections = 300;  ///< For each image.
+  bool operator==(const BoxSelection&) const = default;
+};
 
 struct ImportOptions {
   /// Fixes inputs' shapes, in the model's order of axes. A named dimension that one fixes is fixed everywhere.
@@ -22,6 +31,11 @@ struct ImportOptions {
   std::map<std::string, std::string> constants;
   /// To the model's questions, in the order that it asks them. See `Graph::question`.
   std::vector<Tensor> answers;
+  /// The path of Darknet weights or of a TensorFlow checkpoint; may be empty.
+  std::string weights;
+  /// The graph is only to be described, so weights that cannot be found may be made up.
+  bool only_structure = false;
+  std::optional<BoxSelection> selection;
 };
 
 /// A model as the user gave it.
@@ -40,5 +54,10 @@ struct ModelSource {
 
 /// Tells the format by content. Every failure names the model. Constants share the bytes of the source.
 std::unique_ptr<Graph> import_model(const ModelSource& source, const ImportOptions& options, const Log& log);
+
+using Metadata = std::map<std::string, std::string>;
+
+/// What a model says of itself beside its graph, as a plan keeps it: that it is a "detector", or how it takes images.
+Metadata model_metadata(const ModelSource& source, const ImportOptions& options);
 
 }  // namespace kiln

@@ -122,7 +122,7 @@ TEST(Import, SaysWhatAFileIsThatIsNoModel) {
       {"\x80\x02}q", "pickle"},
       {"KILNPLAN\x01", "Kiln plan"},
       {"\x08\x01\0\0\0\0\0\0{\"weight\""s, "safetensors"},
-      {"[net]\nwidth=416\n", "text file"}};
+      {"Some notes\non a model\n", "text file"}};
   for (const auto& file : files)
     EXPECT_TRUE(fails_with([&] { import_bytes(file.first); }, {"test.onnx: ", file.second}));
 }

@@ -25,6 +25,9 @@ void check_layered(const Graph& graph, const ImportOptions& options) {
   if (!options.shapes.empty() || !options.outputs.empty() || !options.constants.empty()) {
     fail("a network made of layers takes no shape, output or set option; give its inputs the sizes wanted");
   }
+  if (!options.weights.empty() || options.selection) {
+    fail("a network made of layers takes no option for weights, thresholding or NMS; leave it out");
+  }
   const std::map<std::string, Interval> symbols = graph.symbols();
   for (const auto& [name, bounds] : options.dims) {
     if (!symbols.contains(name)) fail("no input has a dimension \"{}\"; name an open axis of an input", name);
@@ -42,7 +45,7 @@ PlanData built(const kiln_network& network, const char* const* options, const Lo
   if (network.layered) {
     check_layered(*network.graph, asked);
   } else if (asked.shapes != used.shapes || asked.outputs != used.outputs || asked.constants != used.constants ||
-             !asked.dims.empty()) {
+             asked.weights != used.weights || asked.selection || !asked.dims.empty()) {
     again = import_model(network.source, asked, log);
   }
   return build_network(again ? *again : *network.graph, network.source, request, log);
