@@ -1,6 +1,7 @@
 """Sizes, axes and broadcasts that only a run can tell, against ONNX Runtime."""
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, numpy_helper
 from onnx_models import Model, assert_agrees, ints, reals, run
@@ -128,3 +129,30 @@ def test_a_window_that_does_not_fit_the_guessed_sizes(kiln, device, tmp_path):
     m.Conv(image, m.weight(1, 1, 5), strides=[2])
     m.MaxPool(image, kernel_shape=[9])
     assert_agrees(kiln, device, tmp_path, m)
+
+
+def open_sizes_that_weights_fix():
+    """Only checks tie these sizes to those of the weights, so their formulas stay open."""
+    m = Model(n=2, depth=16, channels=8)
+    m.MatMul(m.input(2, "depth"), m.weight(16, 8))
+    m.MatMul(m.Reshape(m.input(80, 16), m.given(ints(80, 16))), m.weight(16, 32))
+    m.MatMul(m.Concat(*[m.input("n", 3, 16)] * 2, axis=0), m.weight(4, 16, 8))
+    image = m.input(1, "channels", 6, 6)
+    m.Conv(image, m.weight(8, 8, 1, 1))
+    m.Conv(image, m.weight(8, 8, 3, 3))
+    m.Conv(image, m.weight(8, 1, 3, 3), group=8)
+    m.ConvTranspose(image, m.weight(8, 4, 2, 2))
+    return m
+
+
+def test_open_sizes_that_weights_fix(kiln, device, tmp_path):
+    assert_agrees(kiln, device, tmp_path, open_sizes_that_weights_fix())
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_gpu_kernels_compile_for_open_sizes_that_weights_fix(kiln, tmp_path, precision):
+    onnx.save(open_sizes_that_weights_fix().proto(), tmp_path / "model.onnx")
+    options = ["--device", "cpu", "--arch", "sm_90a", "--effort", 0, "--precision", precision]
+    kiln("build", tmp_path / "model.onnx", "-o", tmp_path / "model.plan", *options)
+    assert "sm_90a" in kiln("inspect", tmp_path / "model.plan").stdout

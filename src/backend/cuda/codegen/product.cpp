@@ -23,7 +23,11 @@ Product of_matmul(const Group& group) {
   // Matrices that share their right operand are one tall matrix.
   Ints batch = axes_between(0, last - 1);
   if (repeats_along(b, batch)) batch.clear();
-  Product product{.batches = count_along(a, batch), .columns = b.shape[last], .depth = a.shape[last]};
+  // Only a check may make the sides agree, and packing needs the fixed sizes of the weights.
+  const auto agreed = [](const Dim& left, const Dim& right) { return right.is_constant() ? right : left; };
+  Product product{.batches = agreed(count_along(a, batch), count_along(b, batch)),
+                  .columns = b.shape[last],
+                  .depth = agreed(a.shape[last], b.shape[last - 1])};
   product.row_axes = axes_between(0, last);
   product.column_axes = {last};
   product.rows = count_along(a, without(product.row_axes, batch));
