@@ -8,7 +8,7 @@ import onnx
 from onnx import helper
 
 from .moves import MOVES, play
-from .net import Net, onnx_type
+from .net import F32, F64, Net, onnx_type
 from .sizes import Unfit, is_fixed, is_measured
 
 
@@ -19,6 +19,19 @@ def read_by(node):
         if attribute.HasField("g"):
             names.update(*map(read_by, attribute.g.node))
     return names
+
+
+def widen_sums(graph, tensors):
+    """Puts each FP32 sum of a graph and its bodies between casts to FP64 and back."""
+    for position, node in reversed(list(enumerate(graph.node))):
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                widen_sums(attribute.g, tensors)
+        x, y = next(iter(node.input), None), node.output[0]
+        if node.op_type in ("ReduceSum", "ReduceMean", "ReduceL1", "ReduceL2") and tensors[y].dtype == F32:
+            node.input[0], node.output[0] = f"{y}_terms", f"{y}_wide"
+            graph.node.insert(position + 1, helper.make_node("Cast", [f"{y}_wide"], [y], to=onnx_type(F32)))
+            graph.node.insert(position, helper.make_node("Cast", [x], [f"{y}_terms"], to=onnx_type(F64)))
 
 
 @dataclass(frozen=True)
@@ -57,6 +70,12 @@ class Case:
         outputs = [helper.make_tensor_value_info(y, onnx_type(self.tensors[y].dtype), None) for y in self.outputs]
         graph = helper.make_graph(self.nodes, "case", inputs, outputs, list(self.weights.values()))
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=11)
+
+    def model_for_onnx_runtime(self):
+        """It keeps one running total, so where the terms are alike its error grows with their count, not its root."""
+        model = self.model()
+        widen_sums(model.graph, self.tensors)
+        return model
 
     def flags(self):
         """The options of `kiln build`."""

@@ -85,13 +85,12 @@ class Expectation:
 def judge(case, server, tally=None):
     """The first Fault, or None. `tally` counts what was compared."""
     tally = collections.Counter() if tally is None else tally
-    model = case.model().SerializeToString()
     try:
-        theirs, refusal = run_onnx_runtime(model, case.feeds), None
+        theirs, refusal = run_onnx_runtime(case.model_for_onnx_runtime().SerializeToString(), case.feeds), None
     except Exception as error:  # Its errors have no base class of their own.
         theirs, refusal = None, str(error)
     try:
-        server.load(model, case.flags())
+        server.load(case.model().SerializeToString(), case.flags())
         wants = [server.reference(feed) for feed in case.feeds]
     except KilnError as error:
         invalid = refusal and "NOT_IMPLEMENTED" not in refusal and "ended the process" not in str(error)

@@ -1,5 +1,6 @@
 """A quick run of the fuzzer, and proof that it would notice a fault."""
 
+import collections
 import itertools
 from dataclasses import replace
 
@@ -7,10 +8,13 @@ import numpy as np
 import pytest
 
 from .campaign import campaign
-from .case import generate
+from .case import Case, generate
 from .judge import judge
+from .moves.layers import matmul
+from .net import Net
 from .runtimes import Server
 from .shrink import shrink
+from .sizes import Unfit
 
 
 def test_random_graphs_agree(device, tmp_path):
@@ -31,6 +35,23 @@ def test_many_random_graphs_agree(device, tmp_path):
 
 def test_a_seed_decides_the_model():
     assert generate(7, "cpu").model() == generate(7, "cuda").model() != generate(8, "cpu").model()
+
+
+def test_factors_that_do_not_fit_make_no_product():
+    net = Net(0, {})
+    with pytest.raises(Unfit):
+        matmul(net, net.input([1, 64]), net.input([1, 64]))
+
+
+def test_long_sums_of_equal_terms_agree():
+    net = Net(0, {})
+    x = net.input([4000, 2, 4], make=lambda _, sizes: np.full(sizes, 0.987))
+    sums = [net.reduce(op, x, [0, 1]).name for op in ("ReduceSum", "ReduceMean", "ReduceL1", "ReduceL2")]
+    case = Case(net.opset, net.nodes, net.weights, net.tensors, sums, net.feeds, {"device": "cpu", "effort": 0}, False)
+    tally = collections.Counter()
+    with Server() as server:
+        assert judge(case, server, tally) is None
+    assert tally["cases that ONNX Runtime cannot run"] == 0
 
 
 class FlawedServer(Server):

@@ -35,6 +35,7 @@ def epilogue(net, x, axis):
 
 
 def matmul(net, a, b):
+    need(a.shape[-1] == b.shape[-min(b.rank, 2)])
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.rank > 1 else ()
     shape = (*broadcast(a.shape[:-2], b.shape[:-2]), *rows, *columns)
     afford(*shape, a.shape[-1])
