@@ -112,3 +112,17 @@ def test_block_formats(agrees, kiln, tmp_path):
     agrees(m)
     m.DequantizePacked(m.input(66, dtype=np.uint8, low=0), format="gguf:iq2_xxs", shape=ints(256))
     assert '"gguf:iq2_xxs" is not supported' in run(kiln, tmp_path, m.proto(), m.feed, status=2)[0].stderr
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int32])
+def test_grid_sample_interpolates_integers_as_floats(kiln, device, tmp_path, dtype):
+    m = Model(20)
+    image = m.given(np.array([[[[10, 21], [30, 45]]]], dtype))
+    grid = m.given(np.float32([[[[-1, -1], [0, -1], [0, 0], [1, 0.5], [2, 1]]]]))
+    y = m.GridSample(image, grid, align_corners=1)
+    flat, anywhere = m.given(np.full((1, 1, 3, 3), 255, dtype)), m.input(1, 9, 9, 2)
+    still_flat = [m.GridSample(flat, anywhere, mode=mode, padding_mode="border") for mode in ("linear", "cubic")]
+    _, got = run(kiln, tmp_path, m.proto(), m.feed, "--device", device)
+    assert got[y].dtype == dtype
+    assert got[y].ravel().tolist() == [10, 15, 26, 39, 22]  # 10, 15.5, 26.5, 39 and 22.5
+    assert all((got[name] == 255).all() for name in still_flat)

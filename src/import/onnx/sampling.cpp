@@ -44,6 +44,13 @@ struct Sampler {
     }
     const auto over_channels = [&](Value x) { return insert_axes(with_rank(x, wide), {wide}); };
     Value values = gather_at(image, indices);
+    if (taps > 1 && !is_floating(image.dtype())) {
+      // The weights' sum may fall just short of 1, which would truncate a flat 255 to 254. Differences do not.
+      values = cast(where(over_channels(inside), values, 0), weight.dtype());
+      Value base = values;
+      for (const int64_t axis : tap_axes) base = slice(base, static_cast<int>(axis), taps / 2 - 1, 1);
+      return cast(remove_axes(base + sum((values - base) * over_channels(weight), tap_axes), tap_axes), image.dtype());
+    }
     if (taps > 1) values = cast(values, weight.dtype()) * over_channels(weight);
     values = where(over_channels(inside), values, 0);
     return cast(remove_axes(taps > 1 ? sum(values, tap_axes) : values, tap_axes), image.dtype());
