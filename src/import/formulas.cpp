@@ -200,4 +200,72 @@ Value pad(Value x, int64_t axis, const Dim& before, const Dim& after, Border bor
   return gather(x, last - abs(last - apply(Fn::mod, {at, last * 2})), axis);
 }
 
+Value leaky(Value x, Value slope) { return where(x < 0, x * slope, x); }
+
+Value elu(Value x, double alpha) { return where(x < 0, (exp(x) - 1) * alpha, x); }
+
+// Near 0, the plain formulas of these two lose every digit.
+Value exp_minus_1(Value x) { return where(abs(x) < 1, apply(Fn::sinh, {x / 2}) * exp(x / 2) * 2, exp(x) - 1); }
+Value log_of_1_plus(Value x) { return where(abs(x) < 0.5, apply(Fn::atanh, {x / (x + 2)}) * 2, log(x + 1)); }
+
+Value tile(Value x, const Shape& repeats) {
+  if (std::ssize(repeats) != x.rank()) fail("{} needs {} repeats, not {}", x.type().text(), x.rank(), repeats.size());
+  Shape narrow;
+  Shape wide;
+  Shape result;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (repeats[axis] != 1) narrow.emplace_back(1), wide.push_back(repeats[axis]);
+    if (x.dim(axis) != 1) narrow.push_back(x.dim(axis)), wide.push_back(x.dim(axis));
+    result.push_back(repeats[axis] * x.dim(axis));
+  }
+  return reshape(broadcast_to(reshape(x, narrow), wide), result);
+}
+
+Dim slice_bound(const Graph& graph, const Dim& bound, const Dim& size, const Dim& least, const Dim& greatest) {
+  // Exporters write any huge number for "to the end".
+  const int64_t huge = size.is_constant() ? std::max<int64_t>(size.value(), 1) : INT32_MAX - 1;
+  if (bound.bounds().least > huge) return greatest;
+  if (bound.bounds().greatest < -huge) return known_min(graph, least, greatest);
+  const Dim position = bound + size * whether_at_most(graph, bound, -1);
+  if (known_at_most(graph, position, greatest) && known_at_most(graph, least, greatest))
+    return known_max(graph, position, least);
+  return known_min(graph, known_max(graph, position, least), greatest);
+}
+
+void share_padding(Window& window, int axis, const Dim& total, bool more_after) {
+  window.before[axis] = more_after ? floor_div(total, 2) : total - floor_div(total, 2);
+  window.after[axis] = total - window.before[axis];
+}
+
+void pad_to_same(Window& window, Value x, bool more_after) {
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    const Dim& length = x.dim(axis + 2);
+    const int64_t stride = window.stride[axis];
+    const Dim total = (ceil_div(length, stride) - 1) * stride + window.span(axis) - length;
+    // It is never below span - stride, which the bounds of an open length do not show.
+    if (window.span(axis) >= stride)
+      x.graph().require(Check::Relation::at_most, 0, total, "padding cannot be negative");
+    share_padding(window, axis, known_max(x.graph(), total, 0), more_after);
+  }
+}
+
+Value local_response(Value x, int64_t size, double alpha, double bias, double beta) {
+  expect_rank(x, 2, most_axes, "the input");
+  const Value wide = widened(x);
+  const Window across_channels{{size, 1}, {1, 1}, {1, 1}, {(size - 1) / 2, 0}, {size / 2, 0}};
+  const Value squares = insert_axes(merge_axes(wide * wide, 2, x.rank()), {1});
+  const Value energy =
+      reshape(x.graph().add(Pool{Pool::Kind::mean_with_padding, across_channels}, {squares}), x.shape());
+  return cast(wide / pow(energy * alpha + bias, beta), x.dtype());
+}
+
+Value variance(Value x, const Ints& axes) {
+  const Value deviation = x - mean(x, axes);
+  return mean(deviation * deviation, axes);
+}
+
+Value zeros(Graph& graph, DType dtype, const Shape& shape) {
+  return broadcast_to(constant(graph, Tensor::of_integers(dtype, {}, {0})), shape);
+}
+
 }  // namespace kiln

@@ -37,6 +37,14 @@ inline Value mean(Value x, const Ints& axes) { return reduce(Reduce::Kind::mean,
 /// FP32 for the 16-bit floats, whose range a square or a sum soon leaves.
 inline Value widened(Value x) { return cast(x, computed_as(x.dtype())); }
 
+Value leaky(Value x, Value slope);
+Value elu(Value x, double alpha);
+Value exp_minus_1(Value x);
+Value log_of_1_plus(Value x);
+Value variance(Value x, const Ints& axes);
+/// x / (bias + alpha * mean(x²))^beta, with the mean over `size` neighbours along axis 1.
+Value local_response(Value x, int64_t size, double alpha, double bias, double beta);
+
 /// Counts a negative axis from the end. Fails if there is no such axis.
 int64_t resolve_axis(int64_t axis, int64_t rank);
 /// Also fails if an axis comes twice.
@@ -54,6 +62,8 @@ Dim divide_evenly(Graph& graph, const Dim& a, const Dim& b, std::string_view nee
 Value sizes_tensor(Graph& graph, const Shape& sizes);
 /// The size as a tensor of no axes with the type of `like`.
 Value size_scalar(Value like, const Dim& size);
+/// Zeros that take no memory.
+Value zeros(Graph& graph, DType dtype, const Shape& shape);
 /// 0, 1, ..., length - 1 in i64, along one of `rank` axes.
 Value positions(Graph& graph, const Dim& length, int64_t axis = 0, int rank = 1);
 
@@ -70,6 +80,9 @@ Value swap_axes(Value x, int64_t a, int64_t b);
 /// The other axes keep their order.
 Value move_axis(Value x, int64_t from, int64_t to);
 Value reverse(Value x, int64_t axis);
+Value tile(Value x, const Shape& repeats);
+/// A bound of a slice: counted from the end if it is negative, then clamped.
+Dim slice_bound(const Graph& graph, const Dim& bound, const Dim& size, const Dim& least, const Dim& greatest);
 /// Fails unless `operand` broadcasts to the shape of `x` without growing it.
 Value fitted_to(Value operand, Value x);
 
@@ -88,5 +101,10 @@ Value cubic_weight(Value distance, double a);
 enum class Border : uint8_t { constant, edge, reflect, wrap };
 /// A negative amount crops. Only a constant border reads `filler`, which has no axes.
 Value pad(Value x, int64_t axis, const Dim& before, const Dim& after, Border border, Value filler);
+
+/// Halves the padding of one spatial axis. `more_after` says where an odd one goes.
+void share_padding(Window& window, int axis, const Dim& total, bool more_after);
+/// Pads so that the window has `ceil(length / stride)` places along each spatial axis of `x`.
+void pad_to_same(Window& window, Value x, bool more_after);
 
 }  // namespace kiln

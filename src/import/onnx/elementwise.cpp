@@ -65,14 +65,10 @@ Value is_infinite(Call& c) {
          equal(x, scalar(x, c.flag("detect_negative", true) ? -INFINITY : NAN));
 }
 
-Value leaky(Value x, Value slope) { return where(x < 0, x * slope, x); }
-
 Value prelu(Call& c) {
   if (c.opset() < 7) fail("before opset 7 its slope is ambiguous; convert the model with onnx.version_converter");
   return leaky(c[0], fitted_to(c[1], c[0]));
 }
-
-Value elu(Value x, double alpha) { return where(x < 0, (exp(x) - 1) * alpha, x); }
 
 Value celu(Call& c) {
   const double alpha = c.real("alpha", 1);
@@ -91,10 +87,6 @@ Value swish(Call& c) {
   const double alpha = c.real("alpha", 1);
   return alpha == 1 ? apply(Fn::silu, {c[0]}) : c[0] * apply(Fn::sigmoid, {c[0] * alpha});
 }
-
-// Near 0, the plain formulas of these two lose every digit.
-Value exp_minus_1(Value x) { return where(abs(x) < 1, apply(Fn::sinh, {x / 2}) * exp(x / 2) * 2, exp(x) - 1); }
-Value log_of_1_plus(Value x) { return where(abs(x) < 0.5, apply(Fn::atanh, {x / (x + 2)}) * 2, log(x + 1)); }
 
 Value shift(Call& c) {
   if (c.choice("direction", {"LEFT", "RIGHT"}) == "LEFT") return binary<Fn::shift_left>(c);

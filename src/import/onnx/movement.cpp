@@ -121,37 +121,10 @@ Value permute(Call& c) {
   return transpose(c[0], resolve_axes(c.integers("perm", reversed), c[0].rank()));
 }
 
-Value tile(Call& c) {
-  Value x = c[0];
-  const Shape repeats = c.sizes(c[1], "the repeats", any_count);
-  if (std::ssize(repeats) != x.rank()) fail("{} needs {} repeats, not {}", x.type().text(), x.rank(), repeats.size());
-  Shape narrow;
-  Shape wide;
-  Shape result;
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    if (repeats[axis] != 1) narrow.emplace_back(1), wide.push_back(repeats[axis]);
-    if (x.dim(axis) != 1) narrow.push_back(x.dim(axis)), wide.push_back(x.dim(axis));
-    result.push_back(repeats[axis] * x.dim(axis));
-  }
-  return reshape(broadcast_to(reshape(x, narrow), wide), result);
-}
-
 /// The axes that an optional input or attribute names, or else the first `count`.
 Ints axes_for(const std::optional<Ints>& named, size_t count, int rank) {
   if (named && named->size() != count) fail("{} axes are named, but there are values for {}", named->size(), count);
   return resolve_axes(named.value_or(axes_between(0, static_cast<int64_t>(count))), rank);
-}
-
-/// A bound of a slice: counted from the end if it is negative, then clamped.
-Dim slice_bound(const Graph& graph, const Dim& bound, const Dim& size, const Dim& least, const Dim& greatest) {
-  // Exporters write any huge number for "to the end".
-  const int64_t huge = size.is_constant() ? std::max<int64_t>(size.value(), 1) : INT32_MAX - 1;
-  if (bound.bounds().least > huge) return greatest;
-  if (bound.bounds().greatest < -huge) return known_min(graph, least, greatest);
-  const Dim position = bound + size * whether_at_most(graph, bound, -1);
-  if (known_at_most(graph, position, greatest) && known_at_most(graph, least, greatest))
-    return known_max(graph, position, least);
-  return known_min(graph, known_max(graph, position, least), greatest);
 }
 
 /// The starts or the ends of a Slice.
@@ -322,7 +295,7 @@ constexpr auto movement_table = std::to_array<Operator>({
     {"SpaceToDepth", space_to_depth},
     {"Split", split},
     {"Squeeze", squeeze},
-    {"Tile", tile},
+    {"Tile", [](Call& c) { return tile(c[0], c.sizes(c[1], "the repeats", any_count)); }},
     {"Transpose", permute},
     {"Unsqueeze", unsqueeze},
 });

@@ -1,69 +1,16 @@
 #include "import/onnx/proto.h"
 
 #include <algorithm>
-#include <protozero/pbf_reader.hpp>
 #include <unordered_set>
+
+#include "import/protobuf.h"
 
 namespace kiln::onnx {
 namespace {
 
-[[noreturn]] void fail_damaged(std::string_view how) {
-  fail("the file is damaged or is no ONNX model: {}; export or download it again", how);
-}
-
-/// The fields of one message, in turn. Asking for a field in the wrong encoding is an error, never an assertion.
-class Fields {
- public:
-  explicit Fields(std::string_view bytes) : reader_(bytes.data(), bytes.size()) {}
-
-  bool next() {
-    if (unread_) reader_.skip();
-    return unread_ = reader_.next();
-  }
-  uint32_t number() const { return reader_.tag(); }
-  bool is_packed() const { return reader_.wire_type() == Wire::length_delimited; }
-
-  int64_t integer() { return take(Wire::varint).get_int64(); }
-  std::string_view bytes() {
-    const protozero::data_view view = take(Wire::length_delimited).get_view();
-    return {view.data(), view.size()};
-  }
-  void append_to(Ints& values) {
-    if (!is_packed()) return values.push_back(integer());
-    for (const int64_t value : take(Wire::length_delimited).get_packed_int64()) values.push_back(value);
-  }
-  /// Of floats, or of doubles that are not packed.
-  void append_to(std::vector<double>& values) {
-    if (reader_.wire_type() == Wire::fixed64) return values.push_back(take(Wire::fixed64).get_double());
-    if (!is_packed()) return values.push_back(take(Wire::fixed32).get_float());
-    for (const float value : take(Wire::length_delimited).get_packed_float()) values.push_back(value);
-  }
-
- private:
-  using Wire = protozero::pbf_wire_type;
-
-  protozero::pbf_reader& take(Wire wire) {
-    if (reader_.wire_type() != wire) fail_damaged("a field has the wrong encoding");
-    unread_ = false;
-    return reader_;
-  }
-
-  protozero::pbf_reader reader_;
-  bool unread_ = false;
-};
-
-/// The last field of that number, which holds bytes.
-std::optional<std::string_view> find_field(std::string_view message, uint32_t number) {
-  std::optional<std::string_view> found;
-  for (Fields field(message); field.next();) {
-    if (field.number() == number) found = field.bytes();
-  }
-  return found;
-}
-
-std::string_view text_field(std::string_view message, uint32_t number) {
-  return find_field(message, number).value_or("");
-}
+using protobuf::Fields;
+using protobuf::find_field;
+using protobuf::text_field;
 
 std::string_view plain_domain(std::string_view domain) { return domain == "ai.onnx" ? "" : domain; }
 
@@ -220,13 +167,7 @@ void read_external_entry(std::string_view bytes, TensorProto& tensor) {
 
 template <class Read>
 auto decoded(Read read) {
-  try {
-    return read();
-  } catch (const protozero::end_of_buffer_exception&) {
-    fail_damaged("it ends in the middle of a field, as a truncated file does");
-  } catch (const protozero::exception&) {
-    fail_damaged("it is not valid protobuf");
-  }
+  return protobuf::decoded("ONNX model", read);
 }
 
 }  // namespace

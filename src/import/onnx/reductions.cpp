@@ -70,11 +70,6 @@ Value normalized(Value x, int64_t first_axis, double epsilon, bool centred = tru
   return x.graph().add(Norm{axes_between(first_axis, x.rank()), epsilon, centred}, {x});
 }
 
-Value variance(Value x, const Ints& axes) {
-  const Value deviation = x - mean(x, axes);
-  return mean(deviation * deviation, axes);
-}
-
 Value per_channel(Value vector, Value x) { return fitted_to(along_axis(vector, 1, x.rank()), x); }
 
 Values batch_norm(Call& c) {
@@ -167,14 +162,7 @@ Value lp_norm(Call& c) {
 }
 
 Value local_response_norm(Call& c) {
-  const Value x = widened(c[0]);
-  expect_rank(x, 2, most_axes, "the input");
-  const int64_t size = c.positive("size");
-  const Window across_channels{{size, 1}, {1, 1}, {1, 1}, {(size - 1) / 2, 0}, {size / 2, 0}};
-  const Value squares = insert_axes(merge_axes(x * x, 2, x.rank()), {1});
-  const Value energy =
-      reshape(c.graph().add(Pool{Pool::Kind::mean_with_padding, across_channels}, {squares}), x.shape());
-  return cast(x / pow(energy * c.real("alpha", 1e-4F) + c.real("bias", 1), c.real("beta", 0.75F)), c[0].dtype());
+  return local_response(c[0], c.positive("size"), c.real("alpha", 1e-4F), c.real("bias", 1), c.real("beta", 0.75F));
 }
 
 Ints spatial_axes(Value x) {

@@ -1,122 +1,22 @@
 // Resize and Upsample.
 #include <algorithm>
 #include <array>
-#include <numeric>
 
 #include "import/onnx/operators.h"
+#include "import/resizing.h"
 
 namespace kiln::onnx {
 namespace {
 
-struct Settings {
-  std::string_view mode;
-  std::string_view coordinates = "asymmetric";
-  std::string_view rounding;  ///< Empty before opset 11.
-  bool antialias = false;
-  bool exclude_outside = false;
-  double cubic_coefficient = 0;
-  double outside = 0;
-
-  bool crops() const { return coordinates == "tf_crop_and_resize"; }
-};
-
-/// One axis that changes.
-struct Scaling {
-  int64_t axis = 0;
-  Dim from, to;
-  Fraction scale;
-
-  bool may_shrink() const { return !provably_at_most(scale.denominator, scale.numerator); }
-};
-
-/// Output position o lies at (o * step + offset) / divisor in the input.
-struct Line {
-  Dim step, offset, divisor;
-};
-
-Line line_of(const Scaling& scaling, std::string_view coordinates) {
-  const auto& [p, q] = scaling.scale;
-  if (coordinates == "asymmetric") return {q, 0, p};
-  if (coordinates == "align_corners") return {scaling.from - 1, 0, max(scaling.to - 1, 1)};
-  Dim offset = q - p;
-  if (coordinates == "tf_half_pixel_for_nn") offset = q;
-  if (coordinates == "half_pixel_symmetric") offset += scaling.from * p - scaling.to * q;
-  if (coordinates == "pytorch_half_pixel") offset *= min(max(scaling.to - 1, 0), 1);
-  return {q * 2, offset, p * 2};
-}
-
-/// Moves the line so that its floor is the nearest position.
-Line rounded(const Graph& graph, const Line& line, const Scaling& scaling, std::string_view rounding) {
-  if (rounding == "floor") return line;
-  if (rounding.starts_with("round")) {
-    return {line.step * 2, line.offset * 2 + line.divisor - (rounding == "round_prefer_floor" ? 1 : 0),
-            line.divisor * 2};
-  }
-  // The old operators round up when they shrink.
-  const Dim up =
-      rounding == "ceil" ? 1 : whether_at_most(graph, scaling.scale.numerator + 1, scaling.scale.denominator);
-  return {line.step, line.offset + (line.divisor - 1) * up, line.divisor};
-}
-
-Value resize_directly(Value x, const std::vector<Scaling>& scalings, const Settings& settings) {
-  Resize op{x.shape(), Shape(x.rank(), 1), Shape(x.rank(), 0), Shape(x.rank(), 1), settings.mode == "linear"};
-  for (const Scaling& scaling : scalings) {
-    Line line = line_of(scaling, settings.coordinates);
-    if (!op.linear) line = rounded(x.graph(), line, scaling, settings.rounding);
-    int64_t common = std::gcd(line.step.known_factor(), line.divisor.known_factor());
-    if (op.linear) common = std::gcd(common, line.offset.known_factor());
-    op.shape[scaling.axis] = scaling.to;
-    op.step[scaling.axis] = floor_div(line.step, common);
-    op.offset[scaling.axis] = floor_div(line.offset, common);
-    op.divisor[scaling.axis] = floor_div(line.divisor, common);
-  }
-  return scalings.empty() ? x : x.graph().add(op, {x});
-}
-
-/// In f64, as all coordinates here are.
-Value coordinates_of(Graph& graph, const Line& line, const Dim& length) {
-  const Value numerators = cast(graph.add(Iota{length, line.offset, line.step}), DType::f64);
-  return numerators / size_scalar(numerators, line.divisor);
-}
-
 /// `region` holds the start and the end, as shares of the axis.
 Value cropped_coordinates(const Scaling& scaling, const std::array<Value, 2>& region) {
   // A single position lies in the middle.
-  const Line share{2, 1 - min(scaling.to - 1, 1), max(scaling.to - 1, 1) * 2};
+  const AxisLine share{2, 1 - min(scaling.to - 1, 1), max(scaling.to - 1, 1) * 2};
   const Value along = coordinates_of(region[0].graph(), share, scaling.to);
   return (region[0] + along * (region[1] - region[0])) * size_scalar(along, scaling.from - 1);
 }
 
-Value nearest_position(Value at, std::string_view rounding) {
-  if (rounding == "round_prefer_floor") return apply(Fn::ceil, {at - 0.5});
-  if (rounding == "round_prefer_ceil") return floor(at + 0.5);
-  return apply(rounding == "ceil" ? Fn::ceil : Fn::floor, {at});
-}
-
-/// A weighted sum of the neighbours of each coordinate, for what the Resize operator cannot do.
-Value filtered(Value x, Value at, const Scaling& scaling, const Settings& settings) {
-  const auto inside = [&](Value position) {
-    return min(max(position, scalar(at, 0)), size_scalar(at, scaling.from - 1));
-  };
-  const auto read = [&](Value position) { return gather(x, cast(inside(position), DType::i64), scaling.axis); };
-  if (settings.mode == "nearest") return read(nearest_position(at, settings.rounding));
-
-  // Against aliasing, the filter widens by as much as the axis shrinks.
-  const auto& [p, q] = scaling.scale;
-  const Fraction width = settings.antialias ? Fraction{max(p, q), p} : Fraction{1};
-  const Dim reach = ceil_div(width.numerator * (settings.mode == "cubic" ? 2 : 1), width.denominator);
-  at = insert_axes(at, {1});
-  const Value taps = floor(at) + cast(x.graph().add(Iota{reach * 2, 1 - reach}), DType::f64);
-  const Value distance = abs(taps - at) * size_scalar(at, width.denominator) / size_scalar(at, width.numerator);
-  Value weights =
-      settings.mode == "cubic" ? cubic_weight(distance, settings.cubic_coefficient) : max(1 - distance, scalar(at, 0));
-  if (settings.exclude_outside) weights = where(equal(taps, inside(taps)), weights, 0);
-  weights = cast(weights / sum(weights, {1}), x.dtype());
-  weights = reshape(weights, weights.shape() + Shape(x.rank() - scaling.axis - 1, 1));
-  return remove_axes(sum(read(taps) * weights, {scaling.axis + 1}), {scaling.axis + 1});
-}
-
-Value resize_by_filters(Call& c, const std::vector<Scaling>& scalings, const Settings& settings) {
+Value resize_by_filters(Call& c, const std::vector<Scaling>& scalings, const Sampling& settings) {
   const DType dtype = c[0].dtype();
   const bool blends = settings.mode != "nearest";
   Value x = blends ? cast(c[0], is_floating(dtype) ? computed_as(dtype) : DType::f32) : c[0];
@@ -157,19 +57,12 @@ std::vector<Scaling> scalings_of(Call& c, const Ints& axes, Value target, bool b
   for (size_t i = 0; i < axes.size(); ++i) {
     const Dim from = c[0].dim(axes[i]);
     const auto& [p, q] = values[i];
-    if (by_sizes && p == from) {
-      scalings.push_back({axes[i], from, from, {1}});
-      continue;
-    }
-    if (by_sizes && !known_at_most(c.graph(), 1, min(p, from))) {
-      // An axis may be or become empty, and then any scale will do.
-      c.graph().require(Check::Relation::at_most, min(p, 1), from, "an empty axis cannot grow");
-      scalings.push_back({axes[i], from, p, {max(p, 1), max(from, 1)}});
+    if (by_sizes) {
+      scalings.push_back(scaling_to(c[0], axes[i], p));
       continue;
     }
     c.graph().require(Check::Relation::at_most, 1, p, "scales must be positive");
-    scalings.push_back(by_sizes ? Scaling{axes[i], from, p, Fraction::in_lowest_terms(p, from)}
-                                : Scaling{axes[i], from, floor_div(from * p, q), values[i]});
+    scalings.push_back({axes[i], from, floor_div(from * p, q), values[i]});
   }
   return scalings;
 }
@@ -190,7 +83,7 @@ void keep_aspect_ratio(const Graph& graph, std::vector<Scaling>& scalings, bool 
   }
 }
 
-Value resized(Call& c, std::vector<Scaling> scalings, const Settings& settings) {
+Value resized(Call& c, std::vector<Scaling> scalings, const Sampling& settings) {
   std::erase_if(scalings, [&](const Scaling& each) {
     return !settings.crops() && each.scale.numerator == each.scale.denominator && each.to == each.from;
   });
@@ -212,7 +105,7 @@ Value upsample(Call& c) {
 
 Value resize(Call& c) {
   if (c.opset() < 11) return upsample(c);
-  const Settings settings{
+  const Sampling settings{
       .mode = c.choice("mode", {"nearest", "linear", "cubic"}),
       .coordinates = c.choice("coordinate_transformation_mode",
                               {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "import/onnx/operators.h"
-#include "import/onnx/selection.h"
+#include "import/picking.h"
 
 namespace kiln::onnx {
 namespace {
@@ -149,15 +149,6 @@ constexpr auto scatter_table = std::to_array<Operator>({
 });
 
 }  // namespace
-
-Value zeros(Graph& graph, DType dtype, const Shape& shape) {
-  return broadcast_to(constant(graph, Tensor::of_integers(dtype, {}, {0})), shape);
-}
-
-Value placed_at(Value indices, Value values, const Dim& length) {
-  const Value blank = zeros(values.graph(), values.dtype(), {length, 1});
-  return reshape(scatter_rows(Scatter::Kind::replace, blank, indices, insert_axes(values, {1})), {length});
-}
 
 Family scatter_operators() { return scatter_table; }
 

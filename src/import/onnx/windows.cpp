@@ -38,22 +38,9 @@ Window window_of(Call& c, Value x, const Ints& size) {
   return window;
 }
 
-void share_padding(Window& window, int axis, const Dim& total, bool more_after) {
-  window.before[axis] = more_after ? floor_div(total, 2) : total - floor_div(total, 2);
-  window.after[axis] = total - window.before[axis];
-}
-
 Window sliding_window(Call& c, Value x, const Ints& size) {
   Window window = window_of(c, x, size);
-  for (int axis = 0; auto_pad(c).starts_with("SAME") && axis < window.rank(); ++axis) {
-    const Dim& length = x.dim(axis + 2);
-    const int64_t stride = window.stride[axis];
-    const Dim total = (ceil_div(length, stride) - 1) * stride + window.span(axis) - length;
-    // It is never below span - stride, which the bounds of an open length do not show.
-    if (window.span(axis) >= stride)
-      c.graph().require(Check::Relation::at_most, 0, total, "padding cannot be negative");
-    share_padding(window, axis, known_max(c.graph(), total, 0), auto_pad(c) == "SAME_UPPER");
-  }
+  if (auto_pad(c).starts_with("SAME")) pad_to_same(window, x, auto_pad(c) == "SAME_UPPER");
   return window;
 }
 
