@@ -43,7 +43,7 @@ function(kiln_sources)
   endforeach()
 endfunction()
 
-kiln_sources(core graph reference import import/onnx optimize optimize/rules optimize/lowering backend plan compile
+kiln_sources(core graph reference import import/darknet import/onnx optimize optimize/rules optimize/lowering backend plan compile
              runtime image diagnose)
 
 # Parts with build rules of their own.

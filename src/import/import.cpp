@@ -11,6 +11,7 @@
 #include "core/files.h"
 #include "graph/given_graph.h"
 #include "graph/symbols.h"
+#include "import/darknet/translate.h"
 #include "import/format.h"
 #include "import/onnx/survey.h"
 #include "import/onnx/translate.h"
@@ -31,6 +32,8 @@ struct Lookalike {
 
 constexpr std::string_view export_from_torch = "load it in PyTorch and save it with torch.onnx.export";
 constexpr std::string_view unpack = "unpack it and give the .onnx file inside";
+constexpr std::string_view cfg_comes_first = "give the cfg first, and this file with --weights";
+constexpr std::string_view save_as_utf8 = "if it is a cfg or a graph, save it as UTF-8";
 constexpr std::string_view image_is_input = "give the model first, and the image as an input";
 
 constexpr auto lookalikes = std::to_array<Lookalike>({
@@ -50,6 +53,10 @@ constexpr auto lookalikes = std::to_array<Lookalike>({
     {0, "ptrt", "a TensorRT engine", "give the ONNX file that it was built from"},
     {0, "GGUF", "a GGUF file of weights", "export the model that they belong to as ONNX"},
     {6, "\0\0{\""sv, "a safetensors file of weights", export_from_torch},
+    {0, "\0\0\0\0\1\0\0\0"sv, "a file of Darknet weights", cfg_comes_first},
+    {0, "\0\0\0\0\2\0\0\0"sv, "a file of Darknet weights", cfg_comes_first},
+    {0, "\xff\xfe", "text in UTF-16", save_as_utf8},
+    {0, "\xfe\xff", "text in UTF-16", save_as_utf8},
     {0, "\x93NUMPY", "a NumPy array", "give the model first, and the array as an input"},
     {0, "\x89PNG", "a PNG image", image_is_input},
     {0, "\xff\xd8\xff", "a JPEG image", image_is_input},
@@ -91,7 +98,7 @@ constexpr Format onnx_format{.name = "ONNX", .translate = translate_onnx, .surve
 
 /// ONNX has no mark of its own, so it takes what is neither another format nor a lookalike.
 const Format& format_of(const ModelSource& source) {
-  const std::initializer_list<const Format*> marked = {};
+  const std::initializer_list<const Format*> marked = {&darknet::format};
   for (const Format* format : marked) {
     if (format->recognises(source)) return *format;
   }
