@@ -14,10 +14,9 @@
 namespace kiln::cli {
 namespace {
 
-std::vector<image::Pixels> pixels_of(const std::vector<Picture>& pictures) {
-  std::vector<image::Pixels> pixels(pictures.size());
-  std::ranges::transform(pictures, pixels.begin(), &Picture::pixels);
-  return pixels;
+std::string_view hint_for_pixels(const Type& type) {
+  const bool likely = is_floating(type.dtype) && image::holds_images(type);
+  return likely ? "; pixels are preprocessed only if they come as an image file, or through set_image" : "";
 }
 
 /// The size of the file settles one open axis.
@@ -29,8 +28,8 @@ Ints shape_of_raw(const Type& type, size_t bytes) {
   const auto open_axes = std::ranges::count_if(type.shape, open);
   if (open_axes > 1) fail("raw bytes cannot tell the shape of {}; give --shape, or an .npy file", type.text());
   if (open_axes == 0 ? bytes != unit : unit == 0 || bytes % unit != 0) {
-    fail("{} takes {}{} bytes, but the file has {}; give raw bytes of that type, an .npy file or an image", type.text(),
-         open_axes == 0 ? "" : "a multiple of ", unit, bytes);
+    fail("{} takes {}{} bytes, but the file has {}; give raw bytes of that type, an .npy file or an image{}",
+         type.text(), open_axes == 0 ? "" : "a multiple of ", unit, bytes, hint_for_pixels(type));
   }
   if (open_axes == 1) {
     shape[std::ranges::find_if(type.shape, open) - type.shape.begin()] = static_cast<int64_t>(bytes / unit);
@@ -102,19 +101,17 @@ std::string place_of(const GivenInput& given, const Port& port) {
 
 }  // namespace
 
-Ints GivenInput::shape(const Port& port, bool channels_last) const {
+Ints GivenInput::shape(const Port& port, const image::Preprocessing& how) const {
   return api::at_place(place_of(*this, port), [&] {
     if (array) return array->shape();
-    if (!pictures.empty()) return image::shape_for(pixels_of(pictures), type_of(*this, port), channels_last);
+    if (!pictures.empty()) return image::shape_for(pixels_of(pictures), type_of(*this, port), how);
     return raw ? shape_of_raw(type_of(*this, port), raw->size) : fixed_shape.value();
   });
 }
 
-Tensor GivenInput::tensor(const Port& port, bool channels_last, const image::Preprocessing& preprocessing) const {
+Tensor GivenInput::tensor(const Port& port) const {
   const DType dtype = port.type.dtype;
   return api::at_place(place_of(*this, port), [&] {
-    if (!pictures.empty())
-      return image::preprocess(pixels_of(pictures), preprocessing, type_of(*this, port), channels_last);
     if (raw) return Tensor(dtype, shape_of_raw(type_of(*this, port), raw->size), *raw);
     if (!array) return random_tensor(dtype, fixed_shape.value());
     if (fixed_shape && *fixed_shape != array->shape()) {
@@ -122,8 +119,8 @@ Tensor GivenInput::tensor(const Port& port, bool channels_last, const image::Pre
     }
     if (dtype == DType::bf16 && array->dtype() == DType::f32) return array->converted(dtype);  // NumPy has no BF16.
     if (array->dtype() != dtype) {
-      fail("the network takes the type {}, but the array is {}; convert it with astype", port.type.text(),
-           array->type().text());
+      fail("the network takes the type {}, but the array is {}; convert it with astype{}", port.type.text(),
+           array->type().text(), array->dtype() == DType::u8 ? hint_for_pixels(port.type) : "");
     }
     return *array;
   });

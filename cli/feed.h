@@ -20,8 +20,9 @@ struct GivenInput {
   std::optional<Ints> fixed_shape;  ///< Stands in for the shape of the port.
 
   /// The shape that it has, or takes on for the port.
-  Ints shape(const Port& port, bool channels_last) const;
-  Tensor tensor(const Port& port, bool channels_last, const image::Preprocessing& preprocessing) const;
+  Ints shape(const Port& port, const image::Preprocessing& how) const;
+  /// Unless it is pictures.
+  Tensor tensor(const Port& port) const;
 };
 
 /// By the number of the input.

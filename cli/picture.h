@@ -20,6 +20,12 @@ struct Picture {
   }
 };
 
+inline std::vector<image::Pixels> pixels_of(const std::vector<Picture>& pictures) {
+  std::vector<image::Pixels> pixels;
+  for (const Picture& picture : pictures) pixels.push_back(picture.pixels());
+  return pixels;
+}
+
 /// Nothing if the bytes do not start as a JPEG, PNG or BMP does.
 std::optional<Picture> decode_picture(std::string_view bytes);
 

@@ -22,7 +22,8 @@ Bindings given_sizes(const Feed& feed, const std::vector<Port>& inputs, const Pl
   Bindings sizes;
   for (size_t index = 0; index < inputs.size(); ++index) {
     const Port& port = inputs[index];
-    const Ints shape = feed.contains(index) ? feed.at(index).shape(port, options.channels_last_io) : Ints();
+    const Ints shape =
+        feed.contains(index) ? feed.at(index).shape(port, {.channels_last = options.channels_last_io}) : Ints();
     for (size_t axis = 0; shape.size() == port.type.shape.size() && axis < shape.size(); ++axis) {
       const auto name = port.type.shape[axis].symbol_name();
       if (name && shape[axis] > 0) sizes.emplace(*name, shape[axis]);
@@ -42,10 +43,12 @@ Feed checked_feed(const Options& options, const std::vector<Port>& inputs, Missi
 }
 
 /// The value of every input. All that a run would refuse is refused here, since a build or a load may take minutes.
-std::vector<Tensor> checked_values(const Graph& graph, const PlanOptions& chosen, const image::Settings& image_options,
-                                   const Feed& feed, const std::string& name, const OutputCheck& check_outputs) {
+std::vector<GivenInput> checked_values(const Graph& graph, const PlanOptions& chosen,
+                                       const image::Settings& image_options, const Feed& feed, const std::string& name,
+                                       const OutputCheck& check_outputs) {
   const std::vector<Port> inputs = passed_ports(api::inputs_of(graph), chosen);
-  const auto preprocessing = api::at_place(name, [&] { return image::Preprocessing::from(image_options); });
+  const auto preprocessing =
+      api::at_place(name, [&] { return image::Preprocessing::from(image_options, chosen.channels_last_io); });
   const auto ranges = api::at_place(name, [&] { return runtime::dim_ranges(graph, chosen); });
   Bindings sizes = given_sizes(feed, inputs, chosen);
   for (const auto& [dim, range] : ranges) sizes.emplace(dim, range.usual);
@@ -57,7 +60,7 @@ std::vector<Tensor> checked_values(const Graph& graph, const PlanOptions& chosen
   };
   for (size_t index = 0; index < inputs.size(); ++index) {
     usual[index].fixed_shape = evaluate(inputs[index].type.shape, sizes);
-    const Ints shape = given(index).shape(inputs[index], chosen.channels_last_io);
+    const Ints shape = given(index).shape(inputs[index], preprocessing);
     api::at_place(given(index).file, [&] { shapes.set(index, shape); });
   }
   sizes = api::at_place(name, [&] { return shapes.solve(); });
@@ -74,16 +77,17 @@ std::vector<Tensor> checked_values(const Graph& graph, const PlanOptions& chosen
   }
   if (check_outputs) check_outputs(outputs);
 
-  std::vector<Tensor> values(inputs.size());
+  std::vector<GivenInput> values;
   for (size_t index = 0; index < inputs.size(); ++index) {
-    values[index] = given(index).tensor(inputs[index], chosen.channels_last_io, preprocessing);
+    GivenInput& value = values.emplace_back(given(index));
+    if (value.pictures.empty()) value.array = value.tensor(inputs[index]);
   }
   return values;
 }
 
 struct PlanAndInputs {
   PlanData plan;
-  std::vector<Tensor> values;
+  std::vector<GivenInput> values;
   DeviceRequest device;
 };
 
@@ -152,8 +156,15 @@ std::unique_ptr<runtime::Context> prepare_context(const Options& options, Missin
   return api::at_place(options.file, [&] {
     auto context = std::make_unique<runtime::Context>(
         load_engine(opened.plan, opened.device, options.request.settings.timing_cache, log));
-    for (size_t index = 0; index < opened.values.size(); ++index)
-      api::set_tensor(*context, index, opened.values[index]);
+    const auto how = image::Preprocessing::from(opened.plan.metadata, opened.plan.options.channels_last_io);
+    for (size_t index = 0; index < opened.values.size(); ++index) {
+      const GivenInput& value = opened.values[index];
+      if (value.array) {
+        api::set_tensor(*context, index, *value.array);
+      } else {
+        context->set_images(index, pixels_of(value.pictures), how);
+      }
+    }
     return context;
   });
 }

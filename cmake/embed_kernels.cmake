@@ -1,5 +1,5 @@
 # Writes OUTPUT, which defines what FOLDER/codegen/templates.h declares.
-file(GLOB templates ${FOLDER}/kernels/*.cuh)
+file(GLOB templates ${FOLDER}/kernels/*.cuh ${FOLDER}/../frame.h)
 file(GLOB generators ${FOLDER}/codegen/*)
 
 set(entries "")

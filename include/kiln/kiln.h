@@ -220,16 +220,28 @@ KILN_API kiln_status kiln_engine_port(const kiln_engine* engine, kiln_side side,
 typedef struct kiln_context kiln_context;
 
 typedef int32_t kiln_pixel_format;
-enum { KILN_RGB8, KILN_BGR8, KILN_RGBA8, KILN_BGRA8, KILN_GREY8 };
+enum { KILN_RGB8, KILN_BGR8, KILN_RGBA8, KILN_BGRA8, KILN_GREY8, KILN_PALETTE8, KILN_NV12 };
 
-/* In host memory. */
+/* In host memory, or on the engine's GPU. At most 65,535 pixels along a side, and 2^28 in all. */
 typedef struct kiln_image {
   size_t size;
   const void* pixels; /* The top row. */
   int32_t width, height;
   int32_t pitch; /* Bytes from one row to the one below: negative for a bottom-up bitmap. */
   kiln_pixel_format format;
+  /* For KILN_PALETTE8, in host memory: blue, green, red and a spare byte for each colour, as in a Windows bitmap. */
+  const void* palette;
+  int32_t colours;
+  /* For KILN_NV12: the top row of U and V, and its pitch. With NULL and 0 they go on after the last row of Y. */
+  int32_t chroma_pitch;
+  const void* chroma;
 } kiln_image;
+
+/* The part of an image, in its pixels, that a whole input shows. A letterbox reaches beyond the image. */
+typedef struct kiln_region {
+  size_t size;
+  double left, top, width, height;
+} kiln_region;
 
 KILN_API kiln_status kiln_context_create(const kiln_engine* engine, kiln_context** context);
 KILN_API void kiln_context_destroy(kiln_context* context);
@@ -244,9 +256,12 @@ KILN_API kiln_status kiln_context_shape(kiln_context* context, kiln_side side, s
 /* Copies host memory in. */
 KILN_API kiln_status kiln_context_set_input(kiln_context* context, size_t input, kiln_dtype dtype, const void* data,
                                             size_t bytes);
-/* Preprocesses a batch of images as the plan says, and sets the input's shape and elements. */
+/* Preprocesses a batch of images as the plan says, and sets the input's shape and elements. Host memory may be reused
+ * at once. Pixels on the GPU are not copied: every run reads them, until the input is set again or bound. */
 KILN_API kiln_status kiln_context_set_images(kiln_context* context, size_t input, const kiln_image* images,
                                              size_t count);
+/* For an image of that batch. What lies at the fraction f of the input's width is at left + f * width in the image. */
+KILN_API kiln_status kiln_context_image_region(kiln_context* context, size_t input, size_t image, kiln_region* region);
 /* Uses the caller's memory on the engine's device, with no copy, until it is bound again or set. NULL unbinds. */
 KILN_API kiln_status kiln_context_bind_input(kiln_context* context, size_t input, const void* data, size_t bytes);
 KILN_API kiln_status kiln_context_bind_output(kiln_context* context, size_t output, void* data, size_t bytes);

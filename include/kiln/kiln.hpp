@@ -33,13 +33,14 @@ class Error : public std::runtime_error {
 
 enum class DType : kiln_dtype { boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64 };
 enum class Severity : kiln_severity { error, warning, info, debug };
-enum class PixelFormat : kiln_pixel_format { rgb8, bgr8, rgba8, bgra8, grey8 };
+enum class PixelFormat : kiln_pixel_format { rgb8, bgr8, rgba8, bgra8, grey8, palette8, nv12 };
 enum class Precision { fp32, tf32, fp16, bf16 };
 enum class IoType { model, f16 };
 enum class IoLayout { model, nhwc };
 enum class Kernels { all, generated };
-enum class Resize { stretch, crop };
-enum class Channels { rgb, bgr };
+enum class Resize { stretch, crop, letterbox };
+enum class Filter { pillow_bilinear, pillow_bicubic, opencv_bilinear };
+enum class Channels { rgb, bgr, grey };
 
 struct Float16 {
   uint16_t bits;
@@ -86,6 +87,8 @@ struct Preprocessing {
   std::optional<Channels> channels{};
   std::optional<double> scale{};
   std::vector<double> mean{}, std{};  ///< One for all channels, or one for each.
+  std::optional<Filter> filter{};
+  std::vector<double> fill{};  ///< Of a letterbox, from 0 to 255.
 };
 
 struct LoadOptions {
@@ -169,8 +172,10 @@ class Words {
     add("threads", std::to_string(options.threads));
     if (options.timing_cache) add("timing-cache", *options.timing_cache);
     const Preprocessing& how = options.preprocessing;
-    if (how.resize) choose("resize", *how.resize, {"stretch", "crop"});
-    if (how.channels) choose("channels", *how.channels, {"rgb", "bgr"});
+    if (how.resize) choose("resize", *how.resize, {"stretch", "crop", "letterbox"});
+    if (how.filter) choose("filter", *how.filter, {"pillow-bilinear", "pillow-bicubic", "opencv-bilinear"});
+    if (!how.fill.empty()) add_numbers("fill", "", how.fill, ',');
+    if (how.channels) choose("channels", *how.channels, {"rgb", "bgr", "grey"});
     if (how.scale) add_numbers<double>("scale", "", {*how.scale}, ',');
     if (!how.mean.empty()) add_numbers("mean", "", how.mean, ',');
     if (!how.std.empty()) add_numbers("std", "", how.std, ',');
@@ -483,6 +488,7 @@ class Engine {
   std::shared_ptr<kiln_engine> handle_;
 };
 
+/// In host memory, or on the engine's GPU.
 struct Image {
   Image(const void* top_row, std::integral auto columns, std::integral auto rows, std::integral auto row_step,
         PixelFormat order)
@@ -496,6 +502,19 @@ struct Image {
   int32_t width, height;
   int32_t pitch;  ///< Bytes from one row to the one below: negative for a bottom-up bitmap.
   PixelFormat format;
+  const void* palette = nullptr;  ///< For palette8: blue, green, red and a spare byte for each of the `colours`.
+  int32_t colours = 0;
+  const void* chroma = nullptr;  ///< For nv12, unless U and V go on after the last row of Y.
+  int32_t chroma_pitch = 0;
+};
+
+/// The part of an image, in its pixels, that a whole input shows. A letterbox reaches beyond the image.
+struct Region {
+  double left = 0, top = 0, width = 0, height = 0;
+
+  /// From fractions of the input to pixels of the image.
+  double x(double fraction) const { return left + fraction * width; }
+  double y(double fraction) const { return top + fraction * height; }
 };
 
 /// An input or output, by index or by name. Only for use as an argument.
@@ -548,14 +567,22 @@ class Context {
     set_input(input, dtype_of<std::ranges::range_value_t<Values>>(), std::ranges::data(values),
               detail::bytes_of(values));
   }
+  /// Host memory may be reused at once. Pixels on the GPU are read by every run, until the input is set again or bound.
   void set_image(PortRef input, const Image& image) { set_images(input, {&image, 1}); }
   void set_images(PortRef input, std::span<const Image> batch) {
-    std::vector<kiln_image> images;
+    images_.clear();
     for (const Image& image : batch) {
-      images.push_back({sizeof(kiln_image), image.pixels, image.width, image.height, image.pitch,
-                        static_cast<kiln_pixel_format>(image.format)});
+      images_.push_back({sizeof(kiln_image), image.pixels, image.width, image.height, image.pitch,
+                         static_cast<kiln_pixel_format>(image.format), image.palette, image.colours, image.chroma_pitch,
+                         image.chroma});
     }
-    detail::check(kiln_context_set_images(get(), in(input), images.data(), images.size()));
+    detail::check(kiln_context_set_images(get(), in(input), images_.data(), images_.size()));
+  }
+  Region image_region(PortRef input, size_t image = 0) const {
+    kiln_region region{};
+    region.size = sizeof region;
+    detail::check(kiln_context_image_region(get(), in(input), image, &region));
+    return {region.left, region.top, region.width, region.height};
   }
 
   /// These use the caller's memory on the engine's device, with no copy. Null unbinds.
@@ -605,6 +632,7 @@ class Context {
   }
 
   std::unique_ptr<kiln_context, void (*)(kiln_context*)> handle_;
+  std::vector<kiln_image> images_;
 };
 
 }  // namespace kiln::inline v1

@@ -50,6 +50,8 @@ class Target {
   virtual std::vector<Candidate> candidates(const Group& group, const CandidateOptions& options) const = 0;
   /// Compiles in parallel whatever is not compiled yet, keeps it, and returns the code that these kernels need.
   virtual Code compile(const std::vector<KernelChoice>& kernels, const Log& log) = 0;
+  /// The same for the kernel that preprocesses images.
+  virtual Code compile_preprocessing() { return {}; }
   /// Takes code from a plan, so that it need not be compiled.
   virtual void adopt(const Code& code) = 0;
 };
@@ -145,6 +147,8 @@ struct Peak {
   double bytes_per_second = 0;
 };
 
+class Preprocessor;
+
 class Device {
  public:
   virtual ~Device() = default;
@@ -162,6 +166,8 @@ class Device {
   /// Compiles the kernel if it must. Returns null if it cannot run here, as when a vendor library is missing or
   /// declines the problem; the general kernel always can.
   virtual std::unique_ptr<Kernel> load(const KernelChoice& choice, Weights& weights) = 0;
+  /// See `preprocessor.h`. Compiles its kernel if it must.
+  virtual std::unique_ptr<Preprocessor> make_preprocessor() = 0;
   /// The first element that does not pass, if any. Waits for the queue.
   virtual std::optional<int64_t> first_mismatch(Queue& queue, const Comparison& comparison) = 0;
 };

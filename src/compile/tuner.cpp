@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cstdlib>
 #include <deque>
+#include <future>
 
 #include "compile/contest.h"
+#include "image/preprocess.h"
 #include "runtime/scheduling.h"
 #include "runtime/usual_sizes.h"
 
@@ -144,6 +146,12 @@ Tuning tune(const Graph& graph, const PlanOptions& options, Target& target, Devi
     }
   }
   log.progress("listing kernels", schedule.groups.size(), schedule.groups.size());
+  // Images may be given to any plan, and it must not need a compiler then.
+  const auto takes_images = [](const Port& port) { return image::holds_images(port.type); };
+  std::future<Code> preprocessing;
+  if (std::ranges::any_of(schedule.inputs, takes_images)) {
+    preprocessing = std::async(&Target::compile_preprocessing, &target);
+  }
   if (device != nullptr) run_contests(contests, *device, log);
 
   const bool timed = device != nullptr && rules.effort > 0 && runnable;
@@ -157,6 +165,7 @@ Tuning tune(const Graph& graph, const PlanOptions& options, Target& target, Devi
   }
   for (const Family* family : family_of) tuning.picks.push_back(family->picks);
   tuning.code = target.compile(chosen, log);
+  if (preprocessing.valid()) tuning.code.merge(preprocessing.get());
   return tuning;
 }
 

@@ -1,8 +1,7 @@
-// Pixels to a network's input, on the host.
+// What is declared about the way from pixels to an input.
 #pragma once
 
 #include <array>
-#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -10,38 +9,47 @@
 #include <string>
 
 #include "core/tensor.h"
+#include "image/pixels.h"
 
 namespace kiln::image {
-
-enum class PixelFormat : uint8_t { rgb8, bgr8, rgba8, bgra8, grey8 };
-
-/// Somebody else's pixels. `pixels` is the top row, and each next row lies `pitch` bytes on, which may be backwards.
-struct Pixels {
-  const uint8_t* pixels = nullptr;
-  int64_t width = 0, height = 0, pitch = 0;
-  PixelFormat format = PixelFormat::rgb8;
-};
 
 /// As a plan's metadata keeps them: the keys are "image." and the name of a command-line option.
 using Settings = std::map<std::string, std::string>;
 
-/// value = (pixel * scale - mean) / deviation, with `mean` and `deviation` in the network's order of channels.
+enum class Fit : uint8_t { stretch, crop, letterbox };
+/// Also says whose rules hold for cropping, letterboxing and grey.
+enum class Filter : uint8_t { pillow_bilinear, pillow_bicubic, opencv_bilinear };
+enum class Channels : uint8_t { rgb, bgr, grey };
+
+/// value = (pixel * scale - mean) / deviation. Lists are in the network's order of channels.
 struct Preprocessing {
-  bool crop = false;  ///< Keeps the proportions, and cuts equally from both ends of the side that is too long.
-  bool bgr = false;
+  Fit fit = Fit::stretch;
+  Filter filter = Filter::pillow_bilinear;
+  Channels channels = Channels::rgb;
+  std::array<double, 3> fill{114, 114, 114};
   std::optional<double> scale;  ///< By default 1/255 for a floating input, and 1 for an integer one.
   std::array<double, 3> mean{0, 0, 0};
   std::array<double, 3> deviation{1, 1, 1};
+  bool channels_last = false;  ///< Only settles a shape that could be read both ways.
 
   /// Fails for a value that makes no sense. Ignores other keys.
-  static Preprocessing from(const Settings& settings);
+  static Preprocessing from(const Settings& settings, bool channels_last = false);
+  bool operator==(const Preprocessing&) const = default;
 };
 
-/// The shape in which an input of this type takes the images: an open height or width follows the first of them.
-/// `channels_last` only settles a shape that could be read both ways.
-Ints shape_for(std::span<const Pixels> images, const Type& input, bool channels_last);
+struct ImageAxes {
+  int channel, height, width;
+};
 
-/// One sample for each image. Resizing is bilinear and antialiased, in Pillow's steps.
-Tensor preprocess(std::span<const Pixels> images, const Preprocessing& how, const Type& input, bool channels_last);
+bool holds_images(const Type& input);
+/// Fails unless the input holds images.
+ImageAxes image_axes(const Type& input, const Preprocessing& how);
+
+/// The shape in which an input of this type takes the images: an open height or width follows the first of them.
+/// Fails for all that would stop them from being preprocessed.
+Ints shape_for(std::span<const Pixels> images, const Type& input, const Preprocessing& how, Ints recycled = {});
+
+/// [3, 256]: the element that each grey level becomes.
+Tensor levels_of(const Preprocessing& how, DType dtype);
 
 }  // namespace kiln::image

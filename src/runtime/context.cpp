@@ -5,6 +5,7 @@
 
 #include "graph/symbols.h"
 #include "runtime/engine.h"
+#include "runtime/image_input.h"
 #include "runtime/interpreter.h"
 #include "runtime/shapes.h"
 #include "runtime/varying_context.h"
@@ -29,6 +30,9 @@ struct Slot {
   std::optional<size_t> given_bytes;  ///< Of what was set or bound.
   std::optional<Tensor> result;       ///< Of the last run, once it has been asked for.
   Held host;                          ///< Where that result lies if it cannot be read in place.
+  std::unique_ptr<ImageInput> images;
+  Ints image_shape;
+  bool from_images = false;
 
   /// The kernels count on an alignment that the caller's memory lacks.
   bool staged() const { return reinterpret_cast<uintptr_t>(bound) % kernel_alignment != 0; }
@@ -39,10 +43,17 @@ struct Slot {
 
 size_t bytes_of(DType dtype, const Ints& shape) { return element_count(shape) * size_of(dtype); }
 
+std::string_view pixels_hint(const Slot& slot) {
+  const Type& type = slot.port->type;
+  const bool likely = slot.is_input && is_floating(type.dtype) && image::holds_images(type);
+  return likely ? ", or give pixels to set_image, which preprocesses them" : "";
+}
+
 [[noreturn]] void fail_size(const Slot& slot, const Ints& shape, size_t received) {
   const DType dtype = slot.port->type.dtype;
-  fail("{} is {}, so {} bytes are expected, but {} were received; check the buffer's shape and type", slot.title(),
-       Type{dtype, to_shape(shape)}.text(), bytes_of(dtype, shape), received);
+  const bool byte_each = std::cmp_equal(received, element_count(shape));
+  fail("{} is {}, so {} bytes are expected, but {} were received; check the buffer's shape and type{}", slot.title(),
+       Type{dtype, to_shape(shape)}.text(), bytes_of(dtype, shape), received, byte_each ? pixels_hint(slot) : "");
 }
 
 }  // namespace
@@ -113,6 +124,7 @@ struct Context::State {
       for (const Dim& size : type.shape) expected *= size.value();
       if (bytes != expected) fail_size(slot, evaluate(type.shape), bytes);
     }
+    slot.from_images = false;
     slot.bound = static_cast<std::byte*>(data);
     slot.given_bytes = data != nullptr ? std::optional(bytes) : std::nullopt;
   }
@@ -158,6 +170,7 @@ struct Context::State {
       if (slot.uses_own()) reserve(slot.own, slot.needed);
       addresses[i] = slot.address();
       if (slot.staged() && slot.needed > 0) queue->copy(slot.address(), slot.bound, slot.needed);
+      if (slot.from_images && !plan.device->is_host()) slot.images->write(slot.address());
     }
     interpreter.run(*sizes, addresses, profiler);
     for (const Slot& slot : slots) {
@@ -203,6 +216,8 @@ void Context::set_shape(size_t input, const Ints& shape) {
   if (varying_) return varying_->set_shape(input, shape);
   state_->input(input);
   if (!state_->shapes.set(input, shape)) return;
+  Slot& slot = state_->input(input);
+  if (slot.from_images) State::bind(slot, nullptr, 0);  // They were resized for the former shape.
   state_->sizes.reset();
   state_->ran_these_shapes = false;
 }
@@ -236,18 +251,53 @@ void Context::set_input(size_t input, DType dtype, const void* data, size_t byte
   if (dtype != expected || !state.sizes || bytes != slot.needed) {
     const Ints shape = state.shapes.of_input(input);
     if (dtype != expected) {
-      fail("{} is {} ({} bytes), but {} was received ({} bytes); convert it to {}", slot.title(),
-           Type{expected, to_shape(shape)}.text(), bytes_of(expected, shape), name_of(dtype), bytes, name_of(expected));
+      fail("{} is {} ({} bytes), but {} was received ({} bytes); convert it to {}{}", slot.title(),
+           Type{expected, to_shape(shape)}.text(), bytes_of(expected, shape), name_of(dtype), bytes, name_of(expected),
+           dtype == DType::u8 ? pixels_hint(slot) : "");
     }
     if (bytes != bytes_of(dtype, shape)) fail_size(slot, shape, bytes);
   }
   if (data == nullptr && bytes > 0) fail("{} was given a null pointer", slot.title());
-  slot.bound = nullptr;
-  slot.given_bytes.reset();
+  State::bind(slot, nullptr, 0);
   state.queue->use_stream(std::nullopt);  // The caller's last stream may be gone.
   state.reserve(slot.own, bytes);
   if (bytes > 0) state.queue->copy(slot.own.memory.get(), data, bytes);
   slot.given_bytes = bytes;
+}
+
+std::span<const std::byte> Context::set_images(size_t input, std::span<const image::Pixels> images,
+                                               const image::Preprocessing& how) {
+  if (varying_) return varying_->set_images(input, images, how);
+  State& state = *state_;
+  Slot& slot = state.input(input);
+  const Type& type = slot.port->type;
+  const auto titled = [&](const auto& work) {
+    try {
+      work();
+    } catch (const Failure& failure) {
+      throw failure.within(slot.title());
+    }
+  };
+  Ints& shape = slot.image_shape;
+  titled([&] { shape = image::shape_for(images, type, how, std::move(shape)); });
+  set_shape(input, shape);
+  State::bind(slot, nullptr, 0);
+  const size_t bytes = bytes_of(type.dtype, shape);
+  state.reserve(slot.own, bytes);
+  if (!slot.images) slot.images = std::make_unique<ImageInput>(*state.plan.device, *state.queue);
+  titled([&] { slot.images->set(images, how, type, shape); });
+  // A GPU does it as part of the run, in order with whatever made the frames on the caller's stream.
+  if (state.plan.device->is_host()) slot.images->write(slot.address());
+  slot.from_images = true;
+  slot.given_bytes = bytes;
+  return {slot.address(), bytes};
+}
+
+ImageRegion Context::image_region(size_t input, size_t image) const {
+  if (varying_) return varying_->image_region(input, image);
+  const Slot& slot = state_->input(input);
+  if (!slot.from_images) fail("{} holds no images; call set_image first", slot.title());
+  return slot.images->region(image);
 }
 
 void Context::bind_input(size_t input, const void* data, size_t bytes) {
@@ -332,6 +382,7 @@ MemoryUse Context::memory() {
   use.weights = state_->engine->weight_bytes();
   for (const Slot& slot : state_->slots) {
     if (slot.uses_own()) use.ports += slot.measured_by ? slot.own.bytes : slot.needed;
+    if (slot.images) use.ports += slot.images->bytes();
   }
   return use;
 }

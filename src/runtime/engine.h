@@ -2,10 +2,16 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "plan/plan.h"
+
+namespace kiln::image {
+struct Pixels;
+struct Preprocessing;
+}  // namespace kiln::image
 
 namespace kiln::runtime {
 
@@ -59,6 +65,11 @@ struct MemoryUse {
   size_t ports = 0;      ///< The inputs and outputs that the context holds.
 };
 
+/// The part of an image, in its pixels, that a whole input shows. A letterbox reaches beyond the image.
+struct ImageRegion {
+  double left = 0, top = 0, width = 0, height = 0;
+};
+
 /// The state of one run at a time: shapes, buffers and the arena. One for each thread.
 class Context {
  public:
@@ -75,6 +86,11 @@ class Context {
 
   /// Copies host memory in. `dtype` and `bytes` are checked.
   void set_input(size_t input, DType dtype, const void* data, size_t bytes);
+  /// Sets the shape too. Pixels in host memory may be reused at once; those on the GPU are read by every run, until the
+  /// input is set again or bound. Returns where on the device a run will find the input.
+  std::span<const std::byte> set_images(size_t input, std::span<const image::Pixels> images,
+                                        const image::Preprocessing& how);
+  ImageRegion image_region(size_t input, size_t image) const;
   /// Uses the caller's memory on the engine's device, with no copy, until it is bound again or set. Null unbinds.
   /// For a tensor with open dimensions it may be larger than the shape in use needs.
   void bind_input(size_t input, const void* data, size_t bytes);

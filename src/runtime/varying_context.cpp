@@ -43,6 +43,16 @@ void VaryingContext::set_input(size_t input, DType dtype, const void* data, size
   bind_input(input, given.own.get(), bytes);
 }
 
+/// The first context always runs first, so the others find the input where it has put it.
+std::span<const std::byte> VaryingContext::set_images(size_t input, std::span<const image::Pixels> images,
+                                                      const image::Preprocessing& how) {
+  wait();
+  const std::span<const std::byte> memory = first_.set_images(input, images, how);
+  inputs_[input].data = memory.data();
+  inputs_[input].bytes = memory.size();
+  return memory;
+}
+
 void VaryingContext::bind_input(size_t input, const void* data, size_t bytes) {
   first_.bind_input(input, data, bytes);
   inputs_[input].data = data;

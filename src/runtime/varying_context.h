@@ -21,6 +21,9 @@ class VaryingContext {
   Ints output_shape(size_t output) const { return with_value(output).output_shape(output); }
 
   void set_input(size_t input, DType dtype, const void* data, size_t bytes);
+  std::span<const std::byte> set_images(size_t input, std::span<const image::Pixels> images,
+                                        const image::Preprocessing& how);
+  ImageRegion image_region(size_t input, size_t image) const { return first_.image_region(input, image); }
   void bind_input(size_t input, const void* data, size_t bytes);
   void bind_output(size_t output, void* data, size_t bytes);
 

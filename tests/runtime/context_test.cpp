@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "backend/devices.h"
+#include "image/preprocess.h"
 #include "reference/reference.h"
 #include "support/failure.h"
 #include "support/networks.h"
@@ -41,6 +42,64 @@ class Contexts : public ::testing::Test, public Net {
 
   std::shared_ptr<SimulatedDevice> device = std::make_shared<SimulatedDevice>();
 };
+
+/// y = x, of f32[batch, 3, 5, 7].
+class ImageContexts : public ::testing::Test, public Net {
+ protected:
+  ImageContexts() {
+    output(input({Dim::symbol("batch"), 3, 5, 7}));
+    for (size_t i = 0; i < bytes.size(); ++i) bytes[i] = static_cast<uint8_t>(i * i % 251);
+  }
+
+  /// Dense, bottom-up, a narrow region, and NV12 with its planes apart.
+  static std::array<image::Pixels, 4> frames(const uint8_t* at) {
+    using enum image::PixelFormat;
+    return {{{at, 11, 9, 33, rgb8},
+             {at + 960, 9, 25, -40, bgra8},
+             {at + 900, 6, 10, -100, bgr8},
+             {at, 13, 7, 16, nv12, nullptr, 0, at + 500, 50}}};
+  }
+
+  Tensor seen(Context& context, std::span<const image::Pixels> images) const {
+    context.set_images(0, images, how);
+    context.enqueue();
+    return context.output(0);
+  }
+
+  std::array<uint8_t, 1000> bytes{};
+  image::Preprocessing how{.fit = image::Fit::letterbox};
+};
+
+TEST_F(ImageContexts, AGpuCopiesHostPixelsAndReadsItsOwnInEveryRun) {
+  const auto gpu = std::make_shared<SimulatedDevice>();
+  Context host(engine_for(*this, open_cpu(1))), context(engine_for(*this, gpu));
+  EXPECT_EQ(seen(context, frames(bytes.data())), seen(host, frames(bytes.data())));
+
+  const int allocations = gpu->allocations;
+  auto shuffled = frames(bytes.data());
+  std::ranges::reverse(shuffled);
+  EXPECT_EQ(seen(context, shuffled), seen(host, shuffled));
+  EXPECT_EQ(gpu->allocations, allocations);
+
+  const Memory resident = gpu->allocate(bytes.size());
+  context.set_images(0, frames(reinterpret_cast<const uint8_t*>(resident.get())), how);
+  std::memcpy(gpu->real(resident.get()), bytes.data(), bytes.size());
+  context.enqueue();
+  EXPECT_EQ(context.output(0), seen(host, frames(bytes.data())));
+}
+
+TEST_F(ImageContexts, ASteadyRunAllocatesNothing) {
+  Context context(engine_for(*this, open_cpu(1)));
+  auto images = frames(bytes.data());
+  size_t before = 0;
+  for (int run = 0; run < 4; ++run) {
+    if (run == 2) before = host_allocations;
+    std::ranges::reverse(images);
+    context.set_images(0, images, how);
+    context.enqueue();
+  }
+  EXPECT_EQ(host_allocations, before);
+}
 
 TEST_F(Contexts, ShapesComeAndGo) {
   Context context(engine_for(*this, device));

@@ -5,6 +5,8 @@
 #include <cstring>
 #include <utility>
 
+#include "backend/devices.h"
+#include "backend/preprocessor.h"
 #include "reference/group.h"
 
 namespace kiln::testing {
@@ -157,7 +159,37 @@ class DeferredQueue : public Queue {
   bool timing_ = false;
 };
 
+class SimulatedPreprocessor : public Preprocessor {
+ public:
+  explicit SimulatedPreprocessor(SimulatedDevice& device) : device_(device) {}
+
+  bool reaches(const void* address) const override { return device_.real(address) != address; }
+
+  void run(Queue& queue, std::span<const pixel::Frame> given, const pixel::Canvas& destination) override {
+    std::vector<pixel::Frame> frames(given.begin(), given.end());
+    pixel::Canvas canvas = destination;
+    for (pixel::Frame& frame : frames)
+      follow(frame.pixels, frame.chroma, frame.palette, frame.across.table, frame.down.table);
+    follow(canvas.data, canvas.levels);
+    queue.wait();
+    open_cpu(1)->make_preprocessor()->run(queue, frames, canvas);
+  }
+
+ private:
+  template <class... T>
+  void follow(T*&... addresses) const {
+    ensure(((addresses == nullptr || reaches(addresses)) && ...), "a kernel was given host memory");
+    ((addresses = reinterpret_cast<T*>(device_.real(addresses))), ...);
+  }
+
+  SimulatedDevice& device_;
+};
+
 }  // namespace
+
+std::unique_ptr<Preprocessor> SimulatedDevice::make_preprocessor() {
+  return std::make_unique<SimulatedPreprocessor>(*this);
+}
 
 std::vector<Candidate> SimulatedDevice::candidates(const Group& /*group*/, const CandidateOptions& options) const {
   std::vector<Candidate> offered;

@@ -57,6 +57,8 @@ class SimulatedDevice : public Device, public Target {
   Memory allocate(size_t bytes) override;
   std::unique_ptr<Queue> make_queue() override;
   std::unique_ptr<Kernel> load(const KernelChoice& choice, Weights& weights) override;
+  /// The CPU's, on the memory behind the device's addresses.
+  std::unique_ptr<Preprocessor> make_preprocessor() override;
   std::optional<int64_t> first_mismatch(Queue& queue, const Comparison& comparison) override;
 
   /// Where the bytes at a device address really are. A host address is returned as it is.

@@ -13,7 +13,6 @@ struct Loaded {
   std::string device;
   PortTable ports;
   image::Preprocessing preprocessing;
-  bool channels_last = false;
 };
 
 std::shared_ptr<const Loaded> loaded_from(const kiln_plan& plan, const char* const* options, const Log& log) {
@@ -21,26 +20,29 @@ std::shared_ptr<const Loaded> loaded_from(const kiln_plan& plan, const char* con
   read_options(options, "loading a plan", {Option::Kind::device, Option::Kind::image}, request);
   auto loaded = std::make_shared<Loaded>();
   at_place(plan.name, [&] {
-    loaded->preprocessing = image::Preprocessing::from(request.preprocessing);
+    loaded->preprocessing = image::Preprocessing::from(request.preprocessing, plan.data.options.channels_last_io);
     loaded->engine = load_engine(plan.data, request.settings.device, request.settings.timing_cache, log);
   });
   loaded->device = loaded->engine->device().id();
-  loaded->channels_last = plan.data.options.channels_last_io;
   for (const Port& port : loaded->engine->inputs()) loaded->ports.add(KILN_INPUT, port);
   for (const Port& port : loaded->engine->outputs()) loaded->ports.add(KILN_OUTPUT, port);
   return loaded;
 }
 
-std::vector<image::Pixels> given_images(const kiln_image* images, size_t count) {
-  static_assert(static_cast<int>(image::PixelFormat::grey8) == KILN_GREY8);
-  std::vector<image::Pixels> batch;
+void read_images(const kiln_image* images, size_t count, std::vector<image::Pixels>& batch) {
+  static_assert(static_cast<int>(image::PixelFormat::nv12) == KILN_NV12);
+  batch.clear();
   for (const auto* at = reinterpret_cast<const std::byte*>(images); batch.size() < count; at += images->size) {
-    const kiln_image& next = given_struct(reinterpret_cast<const kiln_image*>(at), "images");
-    if (next.format < KILN_RGB8 || next.format > KILN_GREY8) fail("{} is no kiln_pixel_format", next.format);
+    // Programs that were compiled before `palette` was added have a shorter struct.
+    const size_t size = given(images, "images").size;
+    if (size < offsetof(kiln_image, palette)) fail("set the `size` of `images` to its sizeof; it is {}", size);
+    kiln_image next{};
+    std::memcpy(&next, at, std::min(size, sizeof next));
+    if (next.format < KILN_RGB8 || next.format > KILN_NV12) fail("{} is no kiln_pixel_format", next.format);
     batch.push_back({static_cast<const uint8_t*>(next.pixels), next.width, next.height, next.pitch,
-                     static_cast<image::PixelFormat>(next.format)});
+                     static_cast<image::PixelFormat>(next.format), static_cast<const uint8_t*>(next.palette),
+                     next.colours, static_cast<const uint8_t*>(next.chroma), next.chroma_pitch});
   }
-  return batch;
 }
 
 }  // namespace
@@ -62,6 +64,7 @@ struct kiln_context {
   std::shared_ptr<const Loaded> loaded;
   runtime::Context state;
   Ints last_shape;
+  std::vector<image::Pixels> images;
 };
 
 namespace {
@@ -136,12 +139,16 @@ kiln_status kiln_context_set_input(kiln_context* context, size_t input, kiln_dty
 
 kiln_status kiln_context_set_images(kiln_context* context, size_t input, const kiln_image* images, size_t count) {
   return on_context(context, [&](kiln_context& self) {
-    const Loaded& loaded = *self.loaded;
-    const Port& port = loaded.engine->inputs()[self.input(input)];
-    set_tensor(self.state, input, at_place(strf("input \"{}\"", port.name), [&] {
-                 return image::preprocess(given_images(images, count), loaded.preprocessing, port.type,
-                                          loaded.channels_last);
-               }));
+    read_images(images, count, self.images);
+    self.state.set_images(self.input(input), self.images, self.loaded->preprocessing);
+  });
+}
+
+kiln_status kiln_context_image_region(kiln_context* context, size_t input, size_t image, kiln_region* region) {
+  return on_context(context, [&](kiln_context& self) {
+    const auto [left, top, width, height] = self.state.image_region(self.input(input), image);
+    kiln_region& result = given_struct(region, "region");
+    result = {result.size, left, top, width, height};
   });
 }
 

@@ -4,8 +4,10 @@
 
 #include "backend/cpu/candidates.h"
 #include "backend/cpu/compare.h"
+#include "backend/cpu/preprocessor.h"
 #include "backend/cpu/system.h"
 #include "backend/devices.h"
+#include "backend/preprocessor.h"
 
 namespace kiln {
 namespace cpu {
@@ -116,6 +118,7 @@ class CpuDevice : public Device {
   std::unique_ptr<Kernel> load(const KernelChoice& choice, Weights& weights) override {
     return load_kernel(machine_, choice, weights);
   }
+  std::unique_ptr<Preprocessor> make_preprocessor() override { return cpu::make_preprocessor(machine_); }
   std::optional<int64_t> first_mismatch(Queue& /*queue*/, const Comparison& comparison) override {
     return cpu::first_mismatch(machine_, comparison);
   }

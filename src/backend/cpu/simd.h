@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backend/frame.h"
 #include "graph/expr.h"
 
 namespace kiln::cpu {
@@ -130,6 +131,14 @@ struct Simd {
   Slide window_max = nullptr, window_sum = nullptr;
 
   std::array<Winograd, 3> winograd{};
+
+  // Lines of colours, as backend/frame.h has them. They are a whole number of vectors long.
+  void (*decode_colours)(const pixel::Frame& frame, int* colours, int64_t count) = nullptr;
+  /// `lines` starts at the position's first tap.
+  void (*blend_colours)(const pixel::Taps& taps, int position, const int* lines, int64_t stride, int* out,
+                        int64_t count) = nullptr;
+  /// One row, from a line for each of its four corners.
+  void (*blend_corners)(const pixel::Frame& frame, int row, const int* corners, int64_t stride, int* out) = nullptr;
 };
 
 // Call only what the processor can run.

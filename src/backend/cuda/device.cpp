@@ -4,9 +4,11 @@
 #include "backend/cuda/card.h"
 #include "backend/cuda/driver.h"
 #include "backend/cuda/generated.h"
+#include "backend/cuda/preprocessor.h"
 #include "backend/cuda/queue.h"
 #include "backend/cuda/vendor/rivals.h"
 #include "backend/devices.h"
+#include "backend/preprocessor.h"
 #include "core/error.h"
 
 namespace kiln::cuda {
@@ -90,6 +92,10 @@ class CudaDevice final : public Device {
     std::unique_ptr<Kernel> kernel = kernels_->load(choice, weights);
     if (!kernel) return nullptr;
     return std::make_unique<KernelInContext>(std::move(kernel), context_);
+  }
+
+  std::unique_ptr<Preprocessor> make_preprocessor() override {
+    return cuda::make_preprocessor(context_, kernels_->compile_preprocessing());
   }
 
   std::optional<int64_t> first_mismatch(Queue& queue, const Comparison& comparison) override {

@@ -44,14 +44,6 @@ bool may_overlap() {
   return driver_version() >= 12030 && (setting == nullptr || std::string_view(setting) != "0");
 }
 
-bool is_device_memory(const void* address) {
-  PointerAttribute attribute = PointerAttribute::memory_type;
-  MemoryType type = MemoryType::unknown;
-  void* value = &type;
-  check(driver().pointer_get_attributes(1, &attribute, &value, address), "tell where a buffer is");
-  return type == MemoryType::device;
-}
-
 struct GraphProgram final : Program {
   std::vector<std::unique_ptr<Launch>> launches;
   Handle executable;   ///< Null while its launches have only been issued one by one.
@@ -211,6 +203,14 @@ class StreamQueue final : public Queue {
 };
 
 }  // namespace
+
+bool is_device_memory(const void* address) {
+  PointerAttribute attribute = PointerAttribute::memory_type;
+  MemoryType type = MemoryType::unknown;
+  void* value = &type;
+  check(driver().pointer_get_attributes(1, &attribute, &value, address), "tell where a buffer is");
+  return type == MemoryType::device;
+}
 
 std::unique_ptr<Queue> make_stream_queue(void* context) { return std::make_unique<StreamQueue>(context); }
 

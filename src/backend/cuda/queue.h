@@ -6,6 +6,8 @@
 
 namespace kiln::cuda {
 
+bool is_device_memory(const void* address);
+
 /// A queue in that context, whose programs are CUDA graphs of StreamLaunches.
 std::unique_ptr<Queue> make_stream_queue(void* context);
 

@@ -7,6 +7,7 @@ Simd make_simd() {
   simd.name = HWY_STR(KILN_ISA);
   simd.lanes = lanes;
   install_elementwise(simd);
+  install_pixels(simd);
   install_products(simd);
   install_windows(simd);
   install_winograd(simd);

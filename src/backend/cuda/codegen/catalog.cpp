@@ -12,6 +12,7 @@
 #include "backend/cuda/codegen/module.h"
 #include "backend/cuda/codegen/templates.h"
 #include "backend/cuda/codegen/writer.h"
+#include "backend/cuda/preprocessor.h"
 #include "core/error.h"
 #include "core/files.h"
 
@@ -132,6 +133,8 @@ class Catalog final : public GeneratedKernels {
     for (const auto& [key, source] : sources) code[key] = code_for(source);
     return code;
   }
+
+  Code compile_preprocessing() override { return {{key_of(preprocessing_source), code_for(preprocessing_source)}}; }
 
   void adopt(const Code& code) override {
     const std::scoped_lock lock(mutex_);
