@@ -2,6 +2,7 @@
 
 #include "commands.h"
 #include "console.h"
+#include "import/tensorflow/tensorflow.h"
 #include "json.h"
 #include "names.h"
 #include "optimize/simplify.h"
@@ -46,6 +47,17 @@ void report_ports(Report& report, const std::string& role, const std::vector<Por
     return Json::object(members);
   });
   report.add(role, list, role + ":", rows);
+}
+
+void report_ends(Report& report, const std::string& role, const std::vector<tensorflow::End>& ends) {
+  std::vector<Row> rows;
+  std::vector<Json> list;
+  for (const tensorflow::End& end : ends) {
+    const auto size = [](int64_t each) { return each < 0 ? "?" : strf("{}", each); };
+    rows.push_back({end.name, end.op, end.shape ? strf("{}[{}]", end.type, join(*end.shape, ", ", size)) : end.type});
+    list.push_back(Json::object({{"name", end.name}, {"op", end.op}}));
+  }
+  report.add("likely_" + role, Json::list(list), strf("likely {}:", role), rows, "lll");
 }
 
 void report_contents(Report& report, const Graph& graph) {
@@ -120,6 +132,26 @@ void report_tunings(Report& report, const PlanData& plan) {
   report.add("tunings", Json::list(tunings), "");
 }
 
+/// A TensorFlow graph is inspected to learn which options it needs, so its likely ends show even if the import fails.
+/// Null in that case.
+std::unique_ptr<Graph> report_model(Report& report, const ModelSource& source, const Options& options, const Log& log) {
+  ImportOptions asked = options.request.import;
+  asked.only_structure = !options.show_graph;
+  const std::optional<tensorflow::Ends> ends = tensorflow::likely_ends(source);
+  std::unique_ptr<Graph> graph;
+  std::string obstacle;
+  try {
+    graph = import_model(source, asked, log);
+  } catch (const Failure& failure) {
+    if (!ends || failure.fault() != Fault::input) throw;
+    obstacle = failure.what();
+  }
+  report.add("kind", "model", strf("{}: a model of {}", source.name, describe_bytes(source.bytes.size)));
+  if (ends) report_ends(report, "inputs", ends->inputs), report_ends(report, "outputs", ends->outputs);
+  if (graph == nullptr) report.add("obstacle", obstacle, "it cannot be built as it stands: " + obstacle);
+  return graph;
+}
+
 }  // namespace
 
 void inspect_command(const Options& options, const Log& log) {
@@ -138,11 +170,7 @@ void inspect_command(const Options& options, const Log& log) {
     report_options(report, plan);
     report_tunings(report, plan);
     if (options.show_graph) report_graph(*plan.graph);
-  } else {
-    ImportOptions asked = options.request.import;
-    asked.only_structure = !options.show_graph;
-    const std::unique_ptr<Graph> graph = import_model(source, asked, log);
-    report.add("kind", "model", strf("{}: a model of {}", source.name, describe_bytes(source.bytes.size)));
+  } else if (const std::unique_ptr<Graph> graph = report_model(report, source, options, log)) {
     report_ports(report, "inputs", api::inputs_of(*graph));
     report_ports(report, "outputs", api::outputs_of(*graph));
     report_contents(report, *graph);

@@ -16,6 +16,7 @@
 #include "import/onnx/survey.h"
 #include "import/onnx/translate.h"
 #include "import/survey.h"
+#include "import/tensorflow/tensorflow.h"
 
 namespace kiln {
 namespace {
@@ -31,7 +32,10 @@ struct Lookalike {
 };
 
 constexpr std::string_view export_from_torch = "load it in PyTorch and save it with torch.onnx.export";
-constexpr std::string_view unpack = "unpack it and give the .onnx file inside";
+constexpr std::string_view export_from_keras =
+    "only Keras can load it: give it to kilnrt.build in Python, or export it as a SavedModel with "
+    "keras.saving.load_model(FILE).export(FOLDER) and give that folder";
+constexpr std::string_view unpack = "unpack it and give the model inside";
 constexpr std::string_view cfg_comes_first = "give the cfg first, and this file with --weights";
 constexpr std::string_view save_as_utf8 = "if it is a cfg or a graph, save it as UTF-8";
 constexpr std::string_view image_is_input = "give the model first, and the image as an input";
@@ -46,7 +50,7 @@ constexpr auto lookalikes = std::to_array<Lookalike>({
     {0, "PK\x03\x04", "a zip archive", unpack},
     {0, "\x1f\x8b", "a gzip archive", unpack},
     {257, "ustar", "a tar archive", unpack},
-    {0, "\x89HDF", "an HDF5 file, as Keras saves", "convert it with tf2onnx"},
+    {0, "\x89HDF", "an HDF5 file, as Keras saves", export_from_keras},
     {4, "TFL3", "a TensorFlow Lite file", "convert it with tf2onnx"},
     {4, "ORTM", "in ONNX Runtime's own format", "give the ONNX file that it was made from"},
     {0, "ftrt", "a TensorRT engine", "give the ONNX file that it was built from"},
@@ -70,6 +74,9 @@ void refuse_lookalikes(std::string_view bytes) {
   const std::string_view head = bytes.substr(0, 1024);
   const auto holds = [&](std::string_view word) { return head.find(word) != std::string_view::npos; };
   if (head.starts_with("PK") && holds(".pkl")) fail("this is a PyTorch checkpoint, not a model; {}", export_from_torch);
+  if (head.starts_with("PK") && holds("metadata.json") && holds("config.json")) {
+    fail("this is a Keras file, which holds no graph; {}", export_from_keras);
+  }
   for (const Lookalike& kind : lookalikes) {
     if (head.size() > kind.offset && head.substr(kind.offset).starts_with(kind.mark)) {
       fail("this is {}, not a model that Kiln reads; {}", kind.what, kind.remedy);
@@ -98,7 +105,7 @@ constexpr Format onnx_format{.name = "ONNX", .translate = translate_onnx, .surve
 
 /// ONNX has no mark of its own, so it takes what is neither another format nor a lookalike.
 const Format& format_of(const ModelSource& source) {
-  const std::initializer_list<const Format*> marked = {&darknet::format};
+  const std::initializer_list<const Format*> marked = {&tensorflow::format, &darknet::format};
   for (const Format* format : marked) {
     if (format->recognises(source)) return *format;
   }
@@ -135,7 +142,8 @@ void warn_of(const std::vector<Remark>& remarks, const ModelSource& source, cons
 
 }  // namespace
 
-ModelSource ModelSource::from_file(const std::string& path) {
+ModelSource ModelSource::from_file(const std::string& given) {
+  const std::string path = tensorflow::graph_file(given);
   const size_t slash = path.rfind('/');
   return {map_file(path), path, slash == std::string::npos ? "." : path.substr(0, slash + 1)};
 }
