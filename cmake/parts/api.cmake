@@ -24,9 +24,11 @@ set_source_files_properties(src/api/abi/boundary.cpp PROPERTIES COMPILE_DEFINITI
 
 # Programs look for the library beside their own folder, so a build can be moved.
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
-add_executable(classify examples/classify.cpp)
-target_link_libraries(classify PRIVATE kiln_library m)
-target_compile_options(classify PRIVATE -O0)
+foreach(example IN ITEMS classify detect)
+  add_executable(${example} examples/${example}.cpp)
+  target_link_libraries(${example} PRIVATE kiln_library m)
+  target_compile_options(${example} PRIVATE -O0)
+endforeach()
 
 install(TARGETS kiln kiln_library)
 install(DIRECTORY include/kiln TYPE INCLUDE)

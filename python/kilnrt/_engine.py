@@ -119,7 +119,9 @@ def build(model: Model | Network | Module, example_inputs: Any = None, **options
         plan = model.build(**rest)
     else:
         network = Network.load(cast(Model, model), **only(rest, ModelOptions))
-        plan = network.build(**{key: rest[key] for key in rest if key not in ("shapes", "outputs", "constants", "weights")})
+        plan = network.build(
+            **{key: rest[key] for key in rest if key not in ("shapes", "outputs", "constants", "weights")}
+        )
     return Engine(plan, **only(rest, EngineOptions))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Unpack
@@ -17,7 +16,7 @@ from ._errors import InputError
 from ._options import BuildOptions, Listener, ModelOptions, words_of
 from ._plan import Plan
 from ._ports import INPUT, OUTPUT, Port, ports_of
-from ._sources import MappedFile, Model, read_model
+from ._sources import MappedFiles, Model, files_of, read_model
 
 Sizes = Sequence[int]
 
@@ -39,15 +38,15 @@ class Network:
 
     def __init__(self) -> None:
         self._native = _native.Network.empty()
-        self._file: MappedFile | None = None
+        self._files: MappedFiles | None = None
 
     @classmethod
     def load(cls, model: Model, **options: Unpack[ModelOptions]) -> Network:
-        """Imports an ONNX model from a path, from bytes or from an `onnx.ModelProto`."""
+        """Imports a model from a path, from bytes or from an `onnx.ModelProto`."""
         network = cls()
         words, listener = words_of(options, ModelOptions), Listener(options)
         network._native = read_model(model, _native.Network.load, _native.Network.from_bytes, words, listener)
-        network._file = MappedFile(model) if isinstance(model, str | os.PathLike) else None
+        network._files = MappedFiles(*files_of(model, options.get("weights")))
         return network
 
     @property
@@ -60,9 +59,9 @@ class Network:
 
     def build(self, **options: Unpack[BuildOptions]) -> Plan:
         """Gives a plan without loading it, as for another machine."""
-        if self._file:
-            self._file.expect_unchanged()
-        return Plan(self._native.build(words_of(options, BuildOptions), Listener(options)), self._file)
+        if self._files:
+            self._files.expect_unchanged()
+        return Plan(self._native.build(words_of(options, BuildOptions), Listener(options)), self._files)
 
     def set_scope(self, scope: str) -> None:
         """Starts the names of the layers that follow, for messages and profiles."""

@@ -8,19 +8,19 @@ import numpy as np
 
 from . import _native
 from ._options import FilePath, encoded
-from ._sources import Bytes, MappedFile
+from ._sources import Bytes, MappedFiles
 
 
 class Plan:
     """A network with its kernels chosen. Immutable. It holds code, so trust it as you would a library."""
 
-    def __init__(self, handle: _native.Plan, file: MappedFile | None = None) -> None:
+    def __init__(self, handle: _native.Plan, files: MappedFiles | None = None) -> None:
         self._native = handle
-        self._file = file
+        self._files = files
 
     @classmethod
     def load(cls, path: FilePath) -> Plan:
-        return cls(_native.Plan.load(encoded(path)), MappedFile(path))
+        return cls(_native.Plan.load(encoded(path)), MappedFiles(path))
 
     @classmethod
     def from_bytes(cls, data: Bytes) -> Plan:
@@ -38,6 +38,6 @@ class Plan:
         return Plan.from_bytes, (bytes(self),)
 
     def _handle(self) -> _native.Plan:
-        if self._file:
-            self._file.expect_unchanged()
+        if self._files:
+            self._files.expect_unchanged()
         return self._native

@@ -25,21 +25,27 @@ class Message(Protocol):
 Model = FilePath | Bytes | Message
 
 
-class MappedFile:
-    """A network or plan reads its weights from its file for as long as it lives. Exporters write over files."""
+class MappedFiles:
+    """A network or plan reads its weights from its files for as long as it lives. Exporters write over files."""
 
-    def __init__(self, path: FilePath) -> None:
-        self.path = Path(path).absolute()
-        self.then = self.path.stat()
+    def __init__(self, *paths: FilePath) -> None:
+        self.then = {path: path.stat() for path in (Path(each).absolute() for each in paths) if path.exists()}
 
     def expect_unchanged(self) -> None:
-        try:
-            now = self.path.stat()
-        except OSError:
-            return  # A file that was removed or replaced lives on in its mapping.
-        changed = (now.st_mtime_ns, now.st_size) != (self.then.st_mtime_ns, self.then.st_size)
-        if changed and os.path.samestat(now, self.then):
-            raise InputError(f"{self.path} has been written to since it was loaded; load it again")
+        for path, then in self.then.items():
+            try:
+                now = path.stat()
+            except OSError:
+                continue  # A file that was removed or replaced lives on in its mapping.
+            if (now.st_mtime_ns, now.st_size) != (then.st_mtime_ns, then.st_size) and os.path.samestat(now, then):
+                raise InputError(f"{path} has been written to since it was loaded; load it again")
+
+
+def files_of(model: Any, weights: FilePath | None) -> list[FilePath]:
+    """A Darknet cfg takes the weights beside it, unless others are named."""
+    if isinstance(model, str | os.PathLike):
+        return [model, weights or Path(model).absolute().with_suffix(".weights")]
+    return [weights] if weights else []
 
 
 def read_model(

@@ -1,7 +1,5 @@
 #include "import/select_boxes.h"
 
-#include <algorithm>
-
 #include "import/formulas.h"
 
 namespace kiln {
@@ -10,11 +8,7 @@ namespace {
 /// Below every threshold.
 constexpr double no_score = -1;
 
-/// NaN does not pass either.
-Value thresholded(Value scores, const BoxSelection& how) {
-  return where(scores > how.score_threshold, scores, no_score);
-}
-
+Value class_scores(Value rows) { return slice(rows, 2, 5, rows.dim(2) - 5); }
 Value best_positions(Value scores, const Dim& count) { return scores.graph().add(Sort{count, true}, {scores}); }
 
 /// y[n, i, ...] = x[n, positions[n, i], ...]
@@ -26,9 +20,10 @@ Value candidate_rows(Value detections, const BoxSelection& how) {
   constexpr int64_t step = 128;
   const int64_t boxes = detections.dim(1).value();
   if (boxes <= step) return detections;
-  const Value scores = slice(detections, 2, 5, detections.dim(2) - 5);
-  const Value best = thresholded(remove_axes(reduce(Reduce::Kind::max, scores, {2}), {2}), how);
-  const Value most = reduce(Reduce::Kind::max, sum(cast(best > 0, DType::i64), {1}), {0});
+  const Value best = remove_axes(reduce(Reduce::Kind::max, class_scores(detections), {2}), {2});
+  // NaN would sort first, so it needs room too.
+  const Value may_pass = ~(best <= scalar(best, how.score_threshold));
+  const Value most = reduce(Reduce::Kind::max, sum(cast(may_pass, DType::i64), {1}), {0});
   const Value rounded = clamp((most + (step - 1)) / step * step, step, static_cast<double>(boxes));
   const Dim count = Dim::symbol("candidate_boxes", {step, boxes});
   detections.graph().add(Measure{{count}, {step}}, {reshape(rounded, {1})});
@@ -41,15 +36,15 @@ std::vector<Output> select_boxes(Value detections, const BoxSelection& how) {
   Graph& graph = detections.graph();
   const Value rows = candidate_rows(cast(detections, DType::f32), how);
   const Dim count = rows.dim(1);
-  const Value centre = slice(rows, 2, 0, 2);
-  const Value half = slice(rows, 2, 2, 2) * 0.5;
+  const Value halves = constant(graph, Tensor::of_reals(DType::f32, {2, 1}, {-0.5, 0.5}));
+  const auto pair = [&](int64_t first) { return insert_axes(slice(rows, 2, first, 2), {2}); };
+  const Value corners = merge_axes(pair(0) + pair(2) * halves, 2, 4);
 
   // These are [N, classes, count].
-  const Value scores = swap_axes(thresholded(slice(rows, 2, 5, rows.dim(2) - 5), how), 1, 2);
-  const Value order = best_positions(scores, count);
+  const Value order = best_positions(swap_axes(class_scores(rows), 1, 2), count);
   const Value sorted =
-      gather_at(scores, {positions(graph, scores.dim(0), 0, 3), positions(graph, scores.dim(1), 1, 3), order});
-  const Value kept = graph.add(Suppress{}, {concat({centre - half, centre + half}, 2), where(sorted > 0, order, -1),
+      gather_at(rows, {positions(graph, rows.dim(0), 0, 3), order, positions(graph, order.dim(1), 1, 3) + 5});
+  const Value kept = graph.add(Suppress{}, {corners, where(sorted > how.score_threshold, order, -1),
                                             scalar(rows, how.nms_threshold), size_scalar(order, how.max_detections)});
 
   Value survivors = merge_axes(where(kept, sorted, no_score), 1, 3);

@@ -40,34 +40,35 @@ Value cells_of(const Layer& layer, int64_t anchors) {
   return split_axis(transpose(x, {0, 2, 3, 1}), 3, {anchors, first_class + classes});
 }
 
-/// A constant that varies along the fields and one more axis of `cells`.
+/// A constant that broadcasts to `cells` and varies along `axes`. `at` is given each position in row-major order.
 template <class Function>
-Value field_table(Value cells, int64_t axis, const Function& at) {
-  Ints shape(5, 1);
-  shape[axis] = axis == 0 ? 1 : cells.dim(axis).value();
-  shape[4] = cells.dim(4).value();
-  std::vector<double> values;
-  for (int64_t i = 0; i < shape[axis] * shape[4]; ++i) values.push_back(at(i / shape[4], i % shape[4]));
+Value table_along(Value cells, const Ints& axes, const Function& at) {
+  Ints shape(cells.rank(), 1);
+  for (const int64_t axis : axes) shape[axis] = cells.dim(axis).value();
+  std::vector<double> values(element_count(shape));
+  for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = at(i);
   return constant(cells.graph(), Tensor::of_reals(DType::f32, shape, values));
 }
 
 Value in_fields(Value cells, int64_t first, int64_t end) {
-  return field_table(cells, 0, [&](int64_t, int64_t field) { return field >= first && field < end; }) > 0.5;
+  return table_along(cells, {4}, [&](int64_t field) { return field >= first && field < end; }) > 0.5;
 }
 
 /// `cells` have centres within their cell, sizes in anchors, and probabilities. `spread` lets a centre leave its cell.
+/// The grid is two short constants, since an FP16 build would round a large one.
 Value placed(Value cells, const Anchors& anchors, double spread) {
-  const std::array<double, 2> grid{static_cast<double>(cells.dim(2).value()),
-                                   static_cast<double>(cells.dim(1).value())};
-  const Value gain = field_table(cells, 3, [&](int64_t anchor, int64_t field) {
-    return field < first_size ? spread / grid[field] : field < objectness ? anchors[anchor][field - first_size] : 1;
-  });
-  const auto corner = [&](int64_t coordinate) {
-    return field_table(cells, 2 - coordinate, [&](int64_t cell, int64_t field) {
-      return field == coordinate ? (static_cast<double>(cell) - (spread - 1) / 2) / grid[field] : 0;
-    });
+  const int64_t fields = cells.dim(4).value();
+  const auto cell_size = [&](int64_t field) { return 1.0 / cells.dim(2 - field).value(); };
+  const Value scaled = cells * table_along(cells, {3, 4}, [&](int64_t at) {
+                         const int64_t field = at % fields;
+                         if (field < first_size) return spread * cell_size(field);
+                         return field < objectness ? anchors[at / fields][field - first_size] : 1;
+                       });
+  const auto centre = [&](int64_t field) {
+    return scaled +
+           table_along(cells, {2 - field}, [&](int64_t cell) { return (cell - (spread - 1) / 2) * cell_size(field); });
   };
-  return cells * gain + corner(0) + corner(1);
+  return where(in_fields(cells, 0, 1), centre(0), where(in_fields(cells, 1, 2), centre(1), scaled));
 }
 
 Value logistic(Value x) { return apply(Fn::sigmoid, {x}); }
@@ -85,7 +86,9 @@ Value yolo(const Layer& layer) {
   // With new coordinates, the layer before has applied the logistic.
   const bool new_coords = section.flag("new_coords");
   const Value cells = new_coords ? where(in_fields(x, first_size, objectness), x * x * 4, x) : from_logits(x);
-  const Value presence = where(in_fields(x, first_class, INT64_MAX), new_coords ? object : logistic(object), 1);
+  const Value is_class = in_fields(x, first_class, INT64_MAX);
+  constexpr double certain = 100;  // As a logit. A logistic of the objectness alone would be a pass of its own.
+  const Value presence = new_coords ? where(is_class, object, 1) : logistic(where(is_class, object, certain));
   return merge_axes(placed(cells, anchors, spread) * presence, 1, 4);
 }
 

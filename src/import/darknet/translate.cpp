@@ -215,7 +215,9 @@ std::vector<Remark> survey_cfg(const ModelSource& source, const ImportOptions& o
 
 Metadata cfg_metadata(const ModelSource& source, const ImportOptions& options) {
   std::vector<Section> sections = sections_of(source);
-  Metadata metadata;
+  // Darknet resizes without antialiasing, and fills a letterbox with 0.5.
+  Metadata metadata{{"image.filter", "opencv-bilinear"}, {"image.fill", "128"}};
+  if (sections[0].flag("letter_box")) metadata["image.resize"] = "letterbox";
   if (options.outputs.empty() && std::ranges::any_of(sections, is_head)) metadata["detector"] = "darknet";
   return metadata;
 }

@@ -24,7 +24,7 @@ bool all_finite(const Tensor& tensor) {
   return finite;
 }
 
-/// Why a file with no valid header is none.
+/// What people often have in place of weights; empty if it is none of those.
 std::string_view what_instead(std::string_view bytes) {
   const std::string_view head = bytes.substr(0, 1024);
   if (head.empty()) return "the file is empty; download it again";
@@ -35,7 +35,7 @@ std::string_view what_instead(std::string_view bytes) {
   }
   if (head.starts_with("PK"))
     return "this is a zip archive or a PyTorch checkpoint; give the .weights file that Darknet wrote";
-  return "it does not start as Darknet weights do; give the .weights file that Darknet wrote";
+  return {};
 }
 
 }  // namespace
@@ -63,13 +63,17 @@ Weights::Weights(const ModelSource& source, const ImportOptions& options, bool n
 }
 
 void Weights::read_header() {
+  const std::string_view instead = what_instead(bytes_.view());
+  if (!instead.empty()) fail("{}: {}", path_, instead);
   // A major, minor and patch version. The oldest files have the learning rate, momentum and decay there instead.
   std::array<uint32_t, 3> version{};
-  if (bytes_.size > 0) std::memcpy(version.data(), bytes_.data.get(), std::min(bytes_.size, sizeof version));
-  const auto is_rate = [](uint32_t bits) { return bits <= std::bit_cast<uint32_t>(1.0F); };
-  const bool is_text =
-      std::ranges::all_of(bytes_.view().substr(0, sizeof version), [](char c) { return c >= '\t' && c <= '~'; });
-  if (is_text || !std::ranges::all_of(version, is_rate)) fail("{}: {}", path_, what_instead(bytes_.view()));
+  std::memcpy(version.data(), bytes_.data.get(), std::min(bytes_.size, sizeof version));
+  const auto is_plausible = [](uint32_t bits) {
+    return bits <= UINT16_MAX || (std::bit_cast<float>(bits) > 1e-12F && std::bit_cast<float>(bits) <= 1);
+  };
+  if (!std::ranges::all_of(version, is_plausible)) {
+    fail("{}: does not start as Darknet weights do; give the .weights file that Darknet wrote", path_);
+  }
   oldest_ = version[0] > 1000 || version[1] > 1000;
   // The count of images seen in training grew to 64 bits in version 0.2.
   const bool wide_count = !oldest_ && version[0] * 10 + version[1] >= 2;
