@@ -59,16 +59,18 @@ format:
 	$(PYTHON) -m ruff format
 
 # The GPU's table is left as it is on a machine without one.
-bench: all
+bench: python
 	@$(SETUP) large
 	rm -rf build/bench && mkdir -p build/bench
 	$(COMPARE) cpu --against $(CPU_PEERS) --rounds 9 --record build/bench/cpu.jsonl
 	$(PYTHON) bench/tables.py cpu build/bench/cpu.jsonl
 	$(PYTHON) bench/compare_applications.py --kiln $(KILN) --models $(KILN_MODELS)
+	PYTHONPATH=$(BUILD)/python $(PYTHON) bench/preprocessing.py cpu
 	if $(PYTHON) -c 'import torch; raise SystemExit(not torch.cuda.is_available())'; then \
 	  $(PYTHON) bench/peers_gpu.py build/bench/peers.jsonl default && \
 	  $(COMPARE) cuda --peers build/bench/peers.jsonl --rounds 3 --record build/bench/cuda.jsonl && \
-	  $(PYTHON) bench/tables.py cuda build/bench/cuda.jsonl; \
+	  $(PYTHON) bench/tables.py cuda build/bench/cuda.jsonl && \
+	  $(PYTHON) bench/preprocessing.py cuda --kiln $(KILN); \
 	fi
 
 install: all

@@ -96,7 +96,7 @@ void print_profile(const std::vector<LayerProfile>& layers) {
 }  // namespace
 
 void bench_command(const Options& options, const Log& log) {
-  const std::unique_ptr<runtime::Context> context = prepare_context(options, MissingInputs::random, log);
+  const std::unique_ptr<runtime::Context> context = prepare(options, MissingInputs::random, log).context;
   const Timing timing = api::at_place(options.file, [&] { return time_runs(*context, options.seconds); });
   const runtime::MemoryUse memory = context->memory();
   const size_t memory_bytes = memory.weights + memory.arena + memory.ports;

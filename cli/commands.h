@@ -18,6 +18,7 @@ struct Options {
   std::vector<std::string> input_files;  ///< "NAME=FILE" or "FILE".
   std::string save_file;
   std::string labels_file;
+  std::string draw_folder;
   double seconds = 1;
   bool profile = false;
   bool show_graph = false;

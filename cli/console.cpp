@@ -56,9 +56,14 @@ void print_line(std::string_view line) {
   if (std::puts(printable(line).c_str()) == EOF) output_error = errno;
 }
 
+bool flush_output() {
+  if (std::fflush(stdout) != 0) output_error = errno;
+  return output_error == 0;
+}
+
 void finish_output() {
   show_bar("");
-  if (std::fflush(stdout) != 0) output_error = errno;
+  flush_output();
   if (output_error != 0 && output_error != EPIPE) {
     fail_machine("cannot write to standard output: {}", std::generic_category().message(output_error));
   }

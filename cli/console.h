@@ -14,6 +14,8 @@ namespace kiln::cli {
 Log console_log(Severity least);
 
 void print_line(std::string_view line);
+/// Returns whether all that was printed so far could be written.
+bool flush_output();
 /// Fails if the results could not be written. A reader that has stopped listening is no failure.
 void finish_output();
 

@@ -3,12 +3,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <cctype>
 #include <map>
 #include <random>
 
 #include "core/files.h"
+#include "folder.h"
 #include "numpy.h"
 
 namespace kiln::cli {
@@ -37,11 +36,22 @@ Ints shape_of_raw(const Type& type, size_t bytes) {
   return shape;
 }
 
-/// Such a file is never meant as raw bytes, even if its size would fit.
-bool named_as_a_format(std::string path) {
-  for (char& c : path) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  constexpr std::array endings = {".npy", ".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".heic"};
-  return std::ranges::any_of(endings, [&](const char* ending) { return path.ends_with(ending); });
+/// The first image that can be read stands for all, in the smallest batch that the input takes.
+GivenInput read_folder(const std::string& path, const Port& port, const Options& options) {
+  if (!options.save_file.empty())
+    fail("{}: is a folder, whose results are printed as JSON lines; leave --save out", path);
+  GivenInput given{.file = path, .folder_files = pictures_in(path, options.draw_folder)};
+  const int64_t batch = port.type.rank() == 4 ? std::max<int64_t>(port.type.shape[0].bounds().least, 1) : 1;
+  std::optional<Failure> first_failure;
+  for (const std::string& file : given.folder_files) {
+    try {
+      given.pictures.assign(batch, read_picture(file));
+      return given;
+    } catch (const Failure& failure) {
+      if (!first_failure) first_failure = failure;
+    }
+  }
+  throw first_failure->within(strf("{}: none of its images can be read", path));
 }
 
 GivenInput read_input(const std::string& path) {
@@ -51,10 +61,11 @@ GivenInput read_input(const std::string& path) {
     if (looks_like_npy(bytes.view())) {
       given.array = read_npy(bytes);
     } else if (std::optional<Picture> picture = decode_picture(bytes.view())) {
-      given.pictures.push_back(std::move(*picture));
+      given.pictures.emplace_back(std::move(*picture)).file = path;
     } else if (path.ends_with(".npz")) {
       fail("is an archive of arrays; give it as --inputs FILE");
-    } else if (named_as_a_format(path)) {
+    } else if (named_as_a_picture(path) ||
+               extension_of(path) == ".npy") {  // Never meant as raw bytes, even if it fits.
       fail("is not a JPEG, PNG, BMP or NumPy array; convert it to one of those");
     } else {
       given.raw = bytes;
@@ -90,6 +101,8 @@ Tensor random_tensor(DType dtype, const Ints& shape) {
   }
   return tensor.converted(dtype);
 }
+
+bool is_batch(const GivenInput& given) { return !given.pictures.empty() && given.folder_files.empty(); }
 
 Type type_of(const GivenInput& given, const Port& port) {
   return {port.type.dtype, given.fixed_shape ? to_shape(*given.fixed_shape) : port.type.shape};
@@ -139,16 +152,19 @@ Feed read_feed(const Options& options, const std::vector<Port>& inputs) {
   }
   for (const std::string& text : options.input_files) {
     const auto [index, path] = api::at_place(options.file, [&] { return input_and_path(text, inputs); });
-    GivenInput given = read_input(path);
+    GivenInput given = is_folder(path) ? read_folder(path, inputs[index], options) : read_input(path);
     const auto earlier = feed.find(index);
     if (earlier == feed.end()) {
       feed[index] = std::move(given);
-    } else if (!given.pictures.empty() && !earlier->second.pictures.empty()) {
+    } else if (is_batch(given) && is_batch(earlier->second)) {
       earlier->second.pictures.push_back(std::move(given.pictures[0]));
     } else {
-      fail("input \"{}\" is given by both {} and {}; only images add up to a batch", inputs[index].name,
+      fail("input \"{}\" is given by both {} and {}; only image files add up to a batch", inputs[index].name,
            earlier->second.file, path);
     }
+  }
+  if (std::ranges::count_if(feed, [](const auto& given) { return !given.second.folder_files.empty(); }) > 1) {
+    fail("{}: only one input can take a folder; give the others a file each", options.file);
   }
   return feed;
 }

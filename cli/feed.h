@@ -16,6 +16,7 @@ struct GivenInput {
   std::string file;
   std::optional<Tensor> array;
   std::vector<Picture> pictures;
+  std::vector<std::string> folder_files;  ///< If `file` is a folder. One of them then fills `pictures`.
   std::optional<Blob> raw;
   std::optional<Ints> fixed_shape;  ///< Stands in for the shape of the port.
 

@@ -41,7 +41,8 @@ CLI::Option* add_file_option(CLI::App& command, const char* name, const char* fo
 
 void add_input_options(CLI::App& command, Options& options) {
   add_file_option(command, "--inputs", "IN.npz", "Arrays keyed by input name", options.inputs_archive);
-  add_text_option(command, "--input", "[NAME=]FILE", "An .npy file, raw bytes, or a JPEG, PNG or BMP; repeatable",
+  add_text_option(command, "--input", "[NAME=]FILE",
+                  "An .npy file, raw bytes, a JPEG, PNG or BMP, or a folder of those; repeatable",
                   [&options](const std::string& text) { options.input_files.push_back(text); });
 }
 
@@ -87,9 +88,10 @@ void parse_and_run(int argc, char** argv) {
   add_file_option(build, "-o", "PLAN", "The plan to write", options.plan_file)->required();
   add_request_options(build, options, Kind::image);
 
-  CLI::App& run = command("run", "Run a model or a plan once", "MODEL|PLAN", run_command);
+  CLI::App& run = command("run", "Run a model or a plan once, or on each image of a folder", "MODEL|PLAN", run_command);
   add_file_option(run, "--save", "OUT.npz", "Write the outputs", options.save_file);
-  add_file_option(run, "--labels", "FILE", "Name the top classes; one label a line", options.labels_file);
+  add_file_option(run, "--labels", "FILE", "Name the classes; one label a line", options.labels_file);
+  add_file_option(run, "--draw", "FOLDER", "Write each image there with a detector's boxes", options.draw_folder);
   add_input_options(run, options);
   add_request_options(run, options, Kind::image);
 

@@ -1,6 +1,8 @@
 #include "picture.h"
 
+#include <algorithm>
 #include <array>
+#include <cctype>
 #include <csetjmp>
 #include <cstdio>
 #include <cstring>
@@ -14,26 +16,14 @@
 #include <jerror.h>
 
 #include "core/error.h"
+#include "core/files.h"
+#include "orientation.h"
 
 namespace kiln::cli {
 namespace {
 
-constexpr int64_t most_pixels = int64_t{1} << 28;
-
 [[noreturn]] void fail_picture(std::string_view format, std::string_view why) {
   fail("cannot read this {}: {}; fetch or save it again", format, why);
-}
-
-void check_picture_size(int64_t width, int64_t height) {
-  if (width < 1 || height < 1 || width > most_pixels / height) {
-    fail("the image is {}x{}, and must have from 1 to {} pixels; scale it down", width, height, most_pixels);
-  }
-}
-
-void make_room(Picture& picture, int64_t width, int64_t height, int channels) {
-  check_picture_size(width, height);
-  picture = {width, height, channels == 4 ? image::PixelFormat::rgba8 : image::PixelFormat::rgb8,
-             std::vector<uint8_t>(width * height * channels)};
 }
 
 /// libjpeg and libpng leave by longjmp, so all that has a destructor lives out here.
@@ -42,6 +32,8 @@ struct Decoder {
   std::array<char, JMSG_LENGTH_MAX> message{};
   std::string_view unread;
   Picture picture;
+  std::vector<uint8_t> inks;  ///< One row of them.
+  int orientation = 1;
 };
 
 [[noreturn]] void leave_jpeg(j_common_ptr jpeg) {
@@ -50,38 +42,67 @@ struct Decoder {
   std::longjmp(decoder.escape, 1);
 }
 
-void read_jpeg(jpeg_decompress_struct& jpeg, Decoder& decoder) {
+/// Each scan of a progressive JPEG is a pass over the whole image, however few bytes it has.
+void limit_scans(j_common_ptr jpeg) {
+  constexpr int most_scans = 100;
+  if (reinterpret_cast<j_decompress_ptr>(jpeg)->input_scan_number <= most_scans) return;
+  auto& decoder = *static_cast<Decoder*>(jpeg->client_data);
+  std::snprintf(decoder.message.data(), decoder.message.size(), "it has more than %d scans", most_scans);
+  std::longjmp(decoder.escape, 1);
+}
+
+int jpeg_orientation(const jpeg_decompress_struct& jpeg) {
+  constexpr std::string_view name("Exif\0\0", 6);
+  for (jpeg_saved_marker_ptr marker = jpeg.marker_list; marker != nullptr; marker = marker->next) {
+    const std::string_view data(reinterpret_cast<const char*>(marker->data), marker->data_length);
+    if (data.starts_with(name)) return orientation_in(data.substr(name.size()));
+  }
+  return 1;
+}
+
+void read_jpeg(jpeg_decompress_struct& jpeg, jpeg_progress_mgr& progress, Decoder& decoder) {
   if (setjmp(decoder.escape) != 0) fail_picture("JPEG", decoder.message.data());
   jpeg_create_decompress(&jpeg);
+  jpeg.progress = &progress;
   jpeg_mem_src(&jpeg, reinterpret_cast<const uint8_t*>(decoder.unread.data()), decoder.unread.size());
+  jpeg_save_markers(&jpeg, JPEG_APP0 + 1, UINT16_MAX);
   jpeg_read_header(&jpeg, TRUE);
-  const bool inks = jpeg.out_color_space == JCS_CMYK;
-  if (!inks) jpeg.out_color_space = JCS_RGB;
-  make_room(decoder.picture, jpeg.image_width, jpeg.image_height, inks ? 4 : 3);
-  jpeg_start_decompress(&jpeg);
-  std::vector<uint8_t>& samples = decoder.picture.samples;
-  while (jpeg.output_scanline < jpeg.output_height) {
-    uint8_t* row = samples.data() + jpeg.output_scanline * decoder.picture.pixels().pitch;
-    jpeg_read_scanlines(&jpeg, &row, 1);
+  decoder.orientation = jpeg_orientation(jpeg);
+  decoder.picture = Picture::blank(jpeg.image_width, jpeg.image_height);
+  std::vector<uint8_t>& inks = decoder.inks;
+  if (jpeg.out_color_space == JCS_CMYK) {
+    inks.resize(4 * decoder.picture.width);
+  } else {
+    jpeg.out_color_space = JCS_RGB;
   }
-  // Inks are stored inverted: each sample is the share of light that gets through.
-  for (size_t i = 0; inks && i < samples.size(); ++i) samples[i] = (samples[i] * samples[i | 3] + 127) / 255;
+  jpeg_start_decompress(&jpeg);
+  while (jpeg.output_scanline < jpeg.output_height) {
+    uint8_t* row = decoder.picture.at(0, jpeg.output_scanline);
+    uint8_t* decoded = inks.empty() ? row : inks.data();
+    jpeg_read_scanlines(&jpeg, &decoded, 1);
+    // Inks are stored inverted: each sample is the share of light that gets through.
+    for (size_t i = 0; i < inks.size(); ++i) {
+      if (i % 4 < 3) *row++ = (inks[i] * inks[i | 3] + 127) / 255;
+    }
+  }
 }
 
 Picture decode_jpeg(std::string_view bytes) {
   Decoder decoder{.unread = bytes};
   jpeg_error_mgr errors{};
+  jpeg_progress_mgr progress{limit_scans};
   jpeg_decompress_struct jpeg{};
   jpeg.client_data = &decoder;
   jpeg.err = jpeg_std_error(&errors);
   errors.error_exit = leave_jpeg;
   errors.emit_message = [](j_common_ptr state, int /*level*/) {
     // libjpeg would only warn, and make up the missing part.
-    if (state->err->msg_code == JWRN_JPEG_EOF || state->err->msg_code == JWRN_HIT_MARKER) leave_jpeg(state);
+    constexpr std::array<int, 4> losses{JWRN_JPEG_EOF, JWRN_HIT_MARKER, JWRN_HUFF_BAD_CODE, JWRN_MUST_RESYNC};
+    if (std::ranges::count(losses, state->err->msg_code) > 0) leave_jpeg(state);
   };
   const std::unique_ptr<jpeg_decompress_struct, void (*)(j_decompress_ptr)> owner(&jpeg, jpeg_destroy_decompress);
-  read_jpeg(jpeg, decoder);
-  return std::move(decoder.picture);
+  read_jpeg(jpeg, progress, decoder);
+  return turned_upright(decoder.picture, decoder.orientation);
 }
 
 [[noreturn]] void leave_png(png_structp png, const char* message) {
@@ -110,9 +131,14 @@ void read_png(PngReader& reader, Decoder& decoder) {
   reader.info = png_create_info_struct(reader.png);
   if (reader.info == nullptr) throw std::bad_alloc();
   png_set_read_fn(reader.png, &decoder, feed_png);
+  png_set_user_limits(reader.png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);  // Ours are lower, and say what to do.
   png_read_info(reader.png, reader.info);
   Picture& picture = decoder.picture;
-  make_room(picture, png_get_image_width(reader.png, reader.info), png_get_image_height(reader.png, reader.info), 3);
+  picture = Picture::blank(png_get_image_width(reader.png, reader.info), png_get_image_height(reader.png, reader.info));
+  png_uint_32 exif_bytes = 0;
+  if (png_bytep exif = nullptr; png_get_eXIf_1(reader.png, reader.info, &exif_bytes, &exif) != 0) {
+    decoder.orientation = orientation_in({reinterpret_cast<const char*>(exif), exif_bytes});
+  }
   png_set_expand(reader.png);
   png_set_strip_16(reader.png);
   png_set_strip_alpha(reader.png);
@@ -120,7 +146,7 @@ void read_png(PngReader& reader, Decoder& decoder) {
   const int passes = png_set_interlace_handling(reader.png);
   png_read_update_info(reader.png, reader.info);
   for (int64_t row = 0; row < passes * picture.height; ++row) {
-    png_read_row(reader.png, picture.samples.data() + row % picture.height * picture.pixels().pitch, nullptr);
+    png_read_row(reader.png, picture.at(0, row % picture.height), nullptr);
   }
 }
 
@@ -128,7 +154,7 @@ Picture decode_png(std::string_view bytes) {
   Decoder decoder{.unread = bytes};
   PngReader reader;
   read_png(reader, decoder);
-  return std::move(decoder.picture);
+  return turned_upright(decoder.picture, decoder.orientation);
 }
 
 template <class T>
@@ -148,29 +174,67 @@ Picture decode_bmp(std::string_view bytes) {
   const auto* data = reinterpret_cast<const uint8_t*>(bytes.data());
   const auto size = static_cast<int>(std::min<size_t>(bytes.size(), INT32_MAX));
   int width = 0, height = 0, channels = 0;
-  if (stbi_info_from_memory(data, size, &width, &height, &channels) == 0) {
-    fail_picture("BMP", "it is damaged or compressed");
+  const bool oldest_header = field_at<uint32_t>(bytes, 14) == 12;
+  if (const auto method = field_at<uint32_t>(bytes, 30); !oldest_header && (method == 1 || method == 2)) {
+    fail("this BMP is run-length encoded; save it without compression, or as a PNG");
   }
+  if (stbi_info_from_memory(data, size, &width, &height, &channels) == 0) fail_picture("BMP", "its header is damaged");
   const int64_t rows = std::abs(int64_t{height});
-  check_picture_size(width, rows);
+  image::check_size(width, rows);
   // stb reads zeros past the end.
-  const auto bits = field_at<uint16_t>(bytes, field_at<uint32_t>(bytes, 14) == 12 ? 24 : 28);
+  const auto bits = field_at<uint16_t>(bytes, oldest_header ? 24 : 28);
   if (field_at<uint32_t>(bytes, 10) + (int64_t{width} * bits + 31) / 32 * 4 * rows > int64_t{size} + 3) {
     fail_picture("BMP", "the file is cut short");
   }
-  const std::unique_ptr<uint8_t, void (*)(void*)> samples(
-      stbi_load_from_memory(data, size, &width, &height, &channels, 3), stbi_image_free);
-  if (!samples) fail_picture("BMP", stbi_failure_reason());
-  return {width, height, image::PixelFormat::rgb8, {samples.get(), samples.get() + int64_t{3} * width * height}};
+  uint8_t* samples = stbi_load_from_memory(data, size, &width, &height, &channels, 3);
+  if (samples == nullptr) fail_picture("BMP", stbi_failure_reason());
+  return {"", width, height, {samples, stbi_image_free}};
 }
 
 }  // namespace
+
+Picture Picture::blank(int64_t width, int64_t height) {
+  image::check_size(width, height);
+  const std::shared_ptr<std::byte> memory = allocate_host(3 * width * height);
+  return {"", width, height, {memory, reinterpret_cast<uint8_t*>(memory.get())}};
+}
+
+std::vector<image::Pixels> pixels_of(const std::vector<Picture>& pictures) {
+  std::vector<image::Pixels> pixels(pictures.size());
+  std::ranges::transform(pictures, pixels.begin(), &Picture::pixels);
+  return pixels;
+}
 
 std::optional<Picture> decode_picture(std::string_view bytes) {
   if (bytes.starts_with("\xFF\xD8\xFF")) return decode_jpeg(bytes);
   if (bytes.starts_with("\x89PNG")) return decode_png(bytes);
   if (looks_like_bmp(bytes)) return decode_bmp(bytes);
   return std::nullopt;
+}
+
+Picture read_picture(const std::string& path) {
+  const Blob bytes = map_file(path);
+  try {
+    std::optional<Picture> picture = decode_picture(bytes.view());
+    if (!picture) fail("is not a JPEG, PNG or BMP; convert it to one of those");
+    picture->file = path;
+    return *picture;
+  } catch (const Failure& failure) {
+    throw failure.within(path);
+  }
+}
+
+std::string extension_of(const std::string& path) {
+  const size_t dot = path.find_last_of("./");
+  std::string extension = dot != std::string::npos && path[dot] == '.' ? path.substr(dot) : "";
+  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return extension;
+}
+
+bool named_as_a_picture(const std::string& path) {
+  constexpr std::array endings{".jpg", ".jpeg", ".jpe", ".jfif", ".png",  ".bmp",
+                               ".gif", ".webp", ".tif", ".tiff", ".heic", ".avif"};
+  return std::ranges::count(endings, extension_of(path)) > 0;
 }
 
 }  // namespace kiln::cli

@@ -5,6 +5,7 @@
 #include "compile/load.h"
 #include "core/files.h"
 #include "feed.h"
+#include "folder.h"
 #include "runtime/scheduling.h"
 #include "runtime/shapes.h"
 
@@ -85,10 +86,44 @@ std::vector<GivenInput> checked_values(const Graph& graph, const PlanOptions& ch
   return values;
 }
 
+/// --shape also says what an open height and width are to be.
+image::Preprocessing preprocessing_for(const GivenInput& given, const Port& port, const Metadata& metadata,
+                                       const PlanOptions& options) {
+  auto how = image::Preprocessing::from(metadata, options.channels_last_io);
+  if (given.fixed_shape) {
+    const image::ImageAxes axes = image::image_axes(port.type, how);
+    how.width = given.fixed_shape->at(axes.width);
+    how.height = given.fixed_shape->at(axes.height);
+  }
+  return how;
+}
+
+std::optional<PictureInput> picture_input(const std::vector<GivenInput>& values, const Metadata& metadata,
+                                          const Options& options) {
+  auto given = std::ranges::find_if(values, [](const GivenInput& each) { return !each.folder_files.empty(); });
+  if (given == values.end())
+    given = std::ranges::find_if(values, [](const GivenInput& each) { return !each.pictures.empty(); });
+  if (!options.draw_folder.empty() && (given == values.end() || !metadata.contains("detector"))) {
+    fail("{}: --draw takes a Darknet detector, and images for its input; leave it out", options.file);
+  }
+  if (given == values.end()) return std::nullopt;
+  PictureInput input{.index = static_cast<size_t>(given - values.begin()),
+                     .first_batch = given->pictures,
+                     .files = given->folder_files};
+  if (input.files.empty()) {
+    for (const Picture& picture : given->pictures) input.files.push_back(picture.file);
+  } else {
+    input.folder = given->file;
+  }
+  if (!options.draw_folder.empty()) input.drawings = paths_in(options.draw_folder, input.files, input.folder);
+  return input;
+}
+
 struct PlanAndInputs {
   PlanData plan;
   std::vector<GivenInput> values;
   DeviceRequest device;
+  std::optional<PictureInput> pictures;
 };
 
 PlanAndInputs open_plan_file(const ModelSource& source, const Options& options, MissingInputs missing,
@@ -104,7 +139,8 @@ PlanAndInputs open_plan_file(const ModelSource& source, const Options& options, 
         as_passed(fixed.second, plan.options);
   }
   auto values = checked_values(*plan.graph, plan.options, plan.metadata, feed, source.name, check_outputs);
-  return {std::move(plan), std::move(values), options.request.settings.device};
+  auto pictures = picture_input(values, plan.metadata, options);
+  return {std::move(plan), std::move(values), options.request.settings.device, std::move(pictures)};
 }
 
 PlanAndInputs build_for_feed(const ModelSource& source, const Options& options, MissingInputs missing,
@@ -115,13 +151,20 @@ PlanAndInputs build_for_feed(const ModelSource& source, const Options& options, 
   const std::vector<Port> inputs = passed_ports(api::inputs_of(*graph), chosen);
   const Feed feed = checked_feed(options, inputs, missing);
   auto values = checked_values(*graph, chosen, request.preprocessing, feed, source.name, check_outputs);
-  for (const auto& [name, size] : given_sizes(feed, inputs, chosen)) {
-    chosen.dims.emplace(name, DimRange{size, size, size});
+  auto pictures = picture_input(values, model_metadata(source, request.import), options);
+  Bindings sizes = given_sizes(feed, inputs, chosen);
+  if (pictures && !pictures->folder.empty()) {  // The other images may have other sizes.
+    const Type& type = inputs[pictures->index].type;
+    const image::ImageAxes axes = image::image_axes(type, {.channels_last = chosen.channels_last_io});
+    for (const int axis : {axes.height, axes.width}) {
+      if (const auto name = type.shape[axis].symbol_name()) sizes.erase(*name);
+    }
   }
+  for (const auto& [name, size] : sizes) chosen.dims.emplace(name, DimRange{size, size, size});
   PlanData plan = api::build_network(*graph, source, request, log);
   DeviceRequest device = request.settings.device;
   if (device.device == "auto") device.device = plan.tunings.at(0).kind;  // The build has chosen, and said so.
-  return {std::move(plan), std::move(values), device};
+  return {std::move(plan), std::move(values), device, std::move(pictures)};
 }
 
 void refuse_to_replace(const std::string& source, const std::string& destination) {
@@ -147,25 +190,26 @@ std::vector<std::string> files_read(const Options& options) {
 
 }  // namespace
 
-std::unique_ptr<runtime::Context> prepare_context(const Options& options, MissingInputs missing, const Log& log,
-                                                  const OutputCheck& check_outputs) {
+Prepared prepare(const Options& options, MissingInputs missing, const Log& log, const OutputCheck& check_outputs) {
   const ModelSource source = open_source(options.file, options.save_file);
   const PlanAndInputs opened = looks_like_plan(source.bytes.view())
                                    ? open_plan_file(source, options, missing, check_outputs)
                                    : build_for_feed(source, options, missing, check_outputs, log);
   return api::at_place(options.file, [&] {
-    auto context = std::make_unique<runtime::Context>(
-        load_engine(opened.plan, opened.device, options.request.settings.timing_cache, log));
-    const auto how = image::Preprocessing::from(opened.plan.metadata, opened.plan.options.channels_last_io);
+    const PlanData& plan = opened.plan;
+    const auto engine = load_engine(plan, opened.device, options.request.settings.timing_cache, log);
+    Prepared ready{std::make_unique<runtime::Context>(engine), opened.pictures, plan.metadata.contains("detector")};
     for (size_t index = 0; index < opened.values.size(); ++index) {
       const GivenInput& value = opened.values[index];
       if (value.array) {
-        api::set_tensor(*context, index, *value.array);
-      } else {
-        context->set_images(index, pixels_of(value.pictures), how);
+        api::set_tensor(*ready.context, index, *value.array);
+        continue;
       }
+      const image::Preprocessing how = preprocessing_for(value, engine->inputs()[index], plan.metadata, plan.options);
+      ready.context->set_images(index, pixels_of(value.pictures), how);
+      if (index == ready.pictures->index) ready.pictures->how = how;
     }
-    return context;
+    return ready;
   });
 }
 

@@ -2,11 +2,14 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "commands.h"
+#include "picture.h"
 
 namespace kiln::cli {
 
@@ -15,9 +18,24 @@ enum class MissingInputs : uint8_t { refused, random };
 /// Sees the outputs, with the sizes that they will have, before anything slow is done.
 using OutputCheck = std::function<void(const std::vector<Port>&)>;
 
+/// The input that takes a folder, or else the first that takes images.
+struct PictureInput {
+  size_t index = 0;
+  image::Preprocessing how;
+  std::vector<Picture> first_batch;
+  std::string folder;  ///< Empty if there is none.
+  std::vector<std::string> files;
+  std::map<std::string, std::string> drawings;  ///< Where each file is to be drawn, if at all.
+};
+
+struct Prepared {
+  std::unique_ptr<runtime::Context> context;
+  std::optional<PictureInput> pictures;
+  bool detects = false;
+};
+
 /// Loads the plan, or builds the model for the sizes of the given inputs, and sets every input.
-std::unique_ptr<runtime::Context> prepare_context(const Options& options, MissingInputs missing, const Log& log,
-                                                  const OutputCheck& check_outputs = {});
+Prepared prepare(const Options& options, MissingInputs missing, const Log& log, const OutputCheck& check_outputs = {});
 
 /// With the types and the order of axes that the options give the caller.
 std::vector<Port> passed_ports(std::vector<Port> ports, const PlanOptions& options);

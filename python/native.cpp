@@ -310,7 +310,7 @@ void define_running(nb::module_& module) {
   });
 
   using C = Context&;
-  using Image = std::tuple<uintptr_t, int32_t, int32_t, int32_t, kiln_pixel_format>;
+  using Image = std::tuple<uintptr_t, int32_t, int32_t, int32_t, kiln_pixel_format, nb::bytes>;
   nb::class_<Context>(module, "Context")
       .def_static("create",
                   [](const Engine& engine) {
@@ -334,10 +334,17 @@ void define_running(nb::module_& module) {
       .def("set_images",
            [](C c, size_t input, const std::vector<Image>& batch) {
              std::vector<kiln_image> images;
-             for (const auto& [address, width, height, pitch, format] : batch) {
-               images.push_back({sizeof(kiln_image), pointer(address), width, height, pitch, format});
+             for (const auto& [address, width, height, pitch, format, palette] : batch) {
+               images.push_back({sizeof(kiln_image), pointer(address), width, height, pitch, format, palette.data(),
+                                 static_cast<int32_t>(palette.size() / 4)});
              }
              c.call_unlocked(kiln_context_set_images, input, images.data(), images.size());
+           })
+      .def("image_region",
+           [](C c, size_t input, size_t image) {
+             kiln_region region{sizeof region};
+             check(kiln_context_image_region(c.get(), input, image, &region));
+             return nb::make_tuple(region.left, region.top, region.width, region.height);
            })
       .def("bind",
            [](C c, kiln_side side, size_t index, uintptr_t address, size_t bytes) {

@@ -67,6 +67,7 @@ case ${1:-} in
     python_packages lint
     ;;
   large)
+    system_packages libopencv-imgcodecs-dev
     python_packages test
     python_packages large
     ;;

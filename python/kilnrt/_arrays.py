@@ -25,7 +25,7 @@ CUDA, CUDA_MANAGED = 2, 13
 
 @dataclass(slots=True)
 class View:
-    """Dense memory on the engine's device."""
+    """Memory on the engine's device. Only that of an image need not be dense."""
 
     owner: object
     address: int
@@ -35,6 +35,7 @@ class View:
     writable: bool = True
     framework: Framework = UNKNOWN
     stream: int | None = None  # Where its producer works, unless that is the framework's current stream.
+    strides: tuple[int, ...] | None = None  # In bytes; None if it is known to be dense.
 
 
 class HostMemory:
@@ -160,6 +161,22 @@ def on_gpu(value: Any, gpu: Gpu, stream: int | None, may_copy: bool) -> View:
         expect_dense(may_copy or value.flags.c_contiguous)
         array = value if value.flags.c_contiguous else value.copy(order="C")
         return View(array, array.data.ptr, array.nbytes, array.dtype, array.shape, True, CUPY)
+    view = strided_on_gpu(value, gpu, stream)
+    assert view.dtype is not None
+    expect_dense(is_dense(view.shape or (), view.strides, view.dtype.itemsize))
+    return view
+
+
+def strided_on_gpu(value: Any, gpu: Gpu, stream: int | None = None) -> View:
+    framework = framework_of(value)
+    if framework is TORCH:
+        gpu.expect_own(value.device.index)
+        tensor, dtype = plain_tensor(value), dtype_of_tensor(value)
+        strides = tuple(step * dtype.itemsize for step in tensor.stride())
+        return View(tensor, tensor.data_ptr(), tensor.nbytes, dtype, tuple(tensor.shape), True, TORCH, None, strides)
+    if framework is CUPY:
+        gpu.expect_own(value.device.id)
+        return View(value, value.data.ptr, value.nbytes, value.dtype, value.shape, True, CUPY, None, value.strides)
     if hasattr(value, "__dlpack__"):
         return through_dlpack(value, gpu, stream or DEFAULT_STREAM, framework)
     return through_interface(value, gpu)
@@ -170,11 +187,11 @@ def through_dlpack(value: Any, gpu: Gpu, stream: int, framework: Framework) -> V
     if kind == CUDA:
         gpu.expect_own(ordinal)
     capsule = capsule_of(value, stream)
-    address, _, element, shape, strides, writable = _native.read_capsule(capsule)
-    expect_dense(is_dense(shape, strides, 1))
+    address, _, element, shape, steps, writable = _native.read_capsule(capsule)
     dtype = dtype_of_dlpack(*element)
     size = math.prod(shape) * dtype.itemsize
-    return View(capsule, address, size, dtype, tuple(shape), writable and framework is UNKNOWN, framework, stream)
+    strides, writable = tuple(step * dtype.itemsize for step in steps) or None, writable and framework is UNKNOWN
+    return View(capsule, address, size, dtype, tuple(shape), writable, framework, stream, strides)
 
 
 def through_interface(value: Any, gpu: Gpu) -> View:
@@ -182,11 +199,10 @@ def through_interface(value: Any, gpu: Gpu) -> View:
     dtype, shape = np.dtype(interface["typestr"]), tuple(map(int, interface["shape"]))
     if interface.get("mask") is not None or not dtype.isnative:
         raise InputError("it has a mask, or another machine's byte order; give a plain array")
-    expect_dense(is_dense(shape, interface.get("strides"), dtype.itemsize))
     address, read_only = int(interface["data"][0] or 0), interface["data"][1]
     size = math.prod(shape) * dtype.itemsize
     if size > 0:
         with gpu.current():
             gpu.room_at(address)
-    stream = interface.get("stream")
-    return View(value, address, size, dtype, shape, not read_only, UNKNOWN, (stream and int(stream)) or None)
+    stream, strides = interface.get("stream"), tuple(map(int, interface.get("strides") or ())) or None
+    return View(value, address, size, dtype, shape, not read_only, UNKNOWN, (stream and int(stream)) or None, strides)

@@ -13,7 +13,7 @@ from ._cuda import Gpu, handle_of
 from ._device_array import DeviceArray
 from ._dtypes import code_of, name_of
 from ._errors import Error, InputError
-from ._images import ChannelOrder, pixels_of
+from ._images import ChannelOrder, frame_of
 from ._ports import INPUT, OUTPUT, Port, Ports, describe
 from ._streams import Traffic, stream_for
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ._engine import Engine
 
 Key = str | int
+PIXELS_HINT = ", or give pixels to Context.set_image, which preprocesses them"
 
 
 class SaidOf:
@@ -39,9 +40,14 @@ class SaidOf:
 
 def expect_type(port: Port, found: Array | View) -> None:
     if found.dtype is not None and name_of(found.dtype) != name_of(port.dtype):
+        pixels = (
+            found.dtype == "uint8"
+            and name_of(port.dtype).startswith(("float", "bfloat"))
+            and len(port.shape or ()) in (3, 4)
+        )
         raise InputError(
             f"{describe(port.dtype, port.shape)} is expected, but {describe(found.dtype, found.shape)} was received; "
-            f"convert it to {name_of(port.dtype)}"
+            f"convert it to {name_of(port.dtype)}{PIXELS_HINT if pixels else ''}"
         )
 
 
@@ -82,6 +88,7 @@ class Context:
         self._ports, self._gpu = engine._ports, engine._gpu
         self._traffic = Traffic(self._gpu) if self._gpu else None
         self._bound: dict[tuple[int, int], View] = {}
+        self._frames: dict[int, list[View]] = {}  # The images on the GPU, by input.
 
     def __del__(self) -> None:
         if self._traffic and self._traffic.holds_memory():
@@ -106,17 +113,30 @@ class Context:
             array = host_value(port, value)
         self._set(index, array)
 
-    def set_image(self, input: Key, image: Any, order: ChannelOrder = "rgb") -> None:
-        """Preprocesses a Pillow image, or an array uint8[height, width, channels], as the plan says."""
-        self.set_images(input, [image], order)
+    def set_image(self, input: Key, image: Any, order: ChannelOrder = "rgb", *, palette: Any = None) -> None:
+        """Preprocesses a file, a Pillow image or an array uint8[height, width, channels] as the plan says.
 
-    def set_images(self, input: Key, images: Iterable[Any], order: ChannelOrder = "rgb") -> None:
+        An array on the GPU is not copied: every run reads it, until the input is set again or bound.
+        """
+        self.set_images(input, [image], order, palette=palette)
+
+    def set_images(
+        self, input: Key, images: Iterable[Any], order: ChannelOrder = "rgb", *, palette: Any = None
+    ) -> None:
+        """A batch, whose images may differ in size."""
         index = self._ports.index(INPUT, input)
         with SaidOf(self._ports, INPUT, index):
-            batch = [pixels_of(image, order) for image in images]
-        rows = [(a.ctypes.data, a.shape[1], a.shape[0], a.shape[1] * a.shape[2], form) for a, form in batch]
-        self._native.set_images(index, rows)
-        self._bound.pop((INPUT, index), None)
+            frames = [frame_of(image, order, palette, self._gpu) for image in images]
+        self._native.set_images(index, [(*frame.fields, frame.palette) for frame in frames])
+        self._let_go(INPUT, index)
+        if views := [frame.memory for frame in frames if isinstance(frame.memory, View)]:
+            self._frames[index] = views
+
+    def image_region(self, input: Key, image: int = 0) -> tuple[float, float, float, float]:
+        """Left, top, width and height of the part of an image that the whole input shows, for mapping boxes back."""
+        if image < 0:
+            raise InputError(f"there is no image {image}; they count from 0")
+        return self._native.image_region(self._ports.index(INPUT, input), image)
 
     def bind_input(self, input: Key, memory: Any) -> None:
         """Uses a contiguous array on the engine's device, or a raw pointer to a GPU's memory, with no copy.
@@ -136,7 +156,7 @@ class Context:
 
     def run(self) -> None:
         """Runs, and waits for the end."""
-        if self._traffic and self._bound:
+        if self._traffic and (self._bound or self._frames):
             self.enqueue()
             self.wait()
         elif self._traffic:
@@ -151,7 +171,7 @@ class Context:
         if self._traffic is None:
             self._native.run()
             return
-        views = list(self._bound.values())
+        views = [*self._bound.values(), *(view for frames in self._frames.values() for view in frames)]
         handle = stream_for(views, self._traffic.gpu) if stream is None else handle_of(stream)
         self._traffic.enqueue(self._native, views, handle)
 
@@ -183,12 +203,12 @@ class Context:
         array = dense(array)
         self._native.set_shape(index, array.shape)
         self._native.set_input(index, code_of(array.dtype), array.ctypes.data, array.nbytes)
-        self._bound.pop((INPUT, index), None)
+        self._let_go(INPUT, index)
 
     def _bind_any(self, side: int, index: int, memory: Any) -> None:
         if memory is None:
             self._native.bind(side, index, 0, 0)
-            self._bound.pop((side, index), None)
+            self._let_go(side, index)
             return
         with SaidOf(self._ports, side, index) as port:
             if is_pointer(memory) or is_on_gpu(memory):
@@ -214,7 +234,13 @@ class Context:
         elif side == INPUT:
             self._native.set_shape(index, view.shape)
         self._native.bind(side, index, view.address, size)
+        self._let_go(side, index)
         self._bound[side, index] = view
+
+    def _let_go(self, side: int, index: int) -> None:
+        self._bound.pop((side, index), None)
+        if side == INPUT:
+            self._frames.pop(index, None)
 
     def _unbind_all(self) -> None:
         for side, index in self._bound:

@@ -31,8 +31,10 @@ class EngineOptions(ProgressOption, total=False):
     device: str
     threads: int
     timing_cache: FilePath | None
-    resize: Literal["stretch", "crop"]
-    channels: Literal["rgb", "bgr"]
+    resize: Literal["stretch", "crop", "letterbox"]
+    filter: Literal["pillow-bilinear", "pillow-bicubic", "opencv-bilinear"]
+    fill: int | Sequence[int]
+    channels: Literal["rgb", "bgr", "grey"]
     scale: float
     mean: float | Sequence[float]
     std: float | Sequence[float]
@@ -72,6 +74,7 @@ SPELLINGS: dict[str, tuple[str, Callable[[Any], Iterable[str]]]] = {
     "architectures": ("arch", names),
     "timing_cache": ("timing-cache", lambda path: [os.fsdecode(path)]),
     "weights": ("weights", lambda path: [os.fsdecode(path)]),
+    "fill": ("fill", lambda values: [numbers(values)]),
     "mean": ("mean", lambda values: [numbers(values)]),
     "std": ("std", lambda values: [numbers(values)]),
 }

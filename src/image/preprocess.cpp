@@ -113,8 +113,8 @@ Ints shape_for(std::span<const Pixels> images, const Type& input, const Preproce
     shape[axis] = std::clamp(size, bounds.least, bounds.greatest);
     if (shape[axis] > longest_side) fail("{} is too large for an image: a side may be {}", input.text(), longest_side);
   };
-  nearest(axes.height, images[0].height);
-  nearest(axes.width, images[0].width);
+  nearest(axes.height, how.height > 0 ? how.height : images[0].height);
+  nearest(axes.width, how.width > 0 ? how.width : images[0].width);
   return shape;
 }
 

@@ -30,7 +30,8 @@ struct Preprocessing {
   std::optional<double> scale;  ///< By default 1/255 for a floating input, and 1 for an integer one.
   std::array<double, 3> mean{0, 0, 0};
   std::array<double, 3> deviation{1, 1, 1};
-  bool channels_last = false;  ///< Only settles a shape that could be read both ways.
+  int64_t width = 0, height = 0;  ///< Where the input leaves them open; with 0 they follow the first image.
+  bool channels_last = false;     ///< Only settles a shape that could be read both ways.
 
   /// Fails for a value that makes no sense. Ignores other keys.
   static Preprocessing from(const Settings& settings, bool channels_last = false);
@@ -45,7 +46,7 @@ bool holds_images(const Type& input);
 /// Fails unless the input holds images.
 ImageAxes image_axes(const Type& input, const Preprocessing& how);
 
-/// The shape in which an input of this type takes the images: an open height or width follows the first of them.
+/// The shape in which an input of this type takes the images.
 /// Fails for all that would stop them from being preprocessed.
 Ints shape_for(std::span<const Pixels> images, const Type& input, const Preprocessing& how, Ints recycled = {});
 

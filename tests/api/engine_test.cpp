@@ -175,6 +175,29 @@ TEST(Context, TakesPixelsAsTheyLie) {
   EXPECT_TRUE(
       refused([&] { context.set_image(0, {rgb.data(), 2, 1, 2, kiln::PixelFormat::rgb8}); }, {"\"x\"", "pitch"}));
 
+  const std::array<uint8_t, 8> palette{12, 10, 8, 0, 6, 4, 2, 0};
+  const std::array<uint8_t, 2> indices{1, 0};
+  kiln::Image indexed(indices.data(), 1, 2, 1, kiln::PixelFormat::palette8);
+  EXPECT_TRUE(refused([&] { context.set_image(0, indexed); }, {"\"x\"", "palette"}));
+  indexed.palette = palette.data();
+  indexed.colours = 2;
+  context.set_image(0, indexed);
+  context.run();
+  EXPECT_EQ(floats_of(context), want);
+  EXPECT_EQ(context.image_region(0).y(0.5), 1);
+  EXPECT_TRUE(refused([&] { context.set_input(0, rgb); }, {"set_image"}));
+
+  const std::array<uint8_t, 2> luma{81, 81}, red{90, 240};
+  kiln::Image planar(luma.data(), 1, 2, 1, kiln::PixelFormat::nv12);
+  planar.chroma = red.data();
+  planar.chroma_pitch = 2;
+  context.set_image(0, planar);
+  context.run();
+  EXPECT_EQ(floats_of(context), (Floats{126, 126, 0, 0, 0, 0}));
+
+  const kiln_image shorter{offsetof(kiln_image, palette), rgb.data(), 1, 2, 3, KILN_RGB8};
+  EXPECT_EQ(kiln_context_set_images(context.get(), 0, &shorter, 1), KILN_OK);
+
   kiln::Context swapped{kiln::Engine(plan, {.preprocessing = {.channels = kiln::Channels::bgr}})};
   swapped.set_image(0, plain);
   swapped.run();

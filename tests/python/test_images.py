@@ -1,7 +1,12 @@
 """Image files and their preprocessing against Pillow's, and label files."""
 
+import json
+import re
+import struct
+import zlib
 from pathlib import Path
 
+import kilnrt
 import numpy as np
 import pytest
 from models import echo_model, saved_outputs
@@ -23,6 +28,21 @@ def seen(kiln, shape, *words, dtype=np.float32):
     return saved_outputs(kiln, echo_model(Path("m.onnx"), shape, dtype), *CPU, *words)["y"]
 
 
+@pytest.fixture(scope="module")
+def in_python():
+    """What set_image makes of a file."""
+    network = kilnrt.Network()
+    network.output("y", network.input("x", np.float32, [1, 3, "h", "w"]))
+    context = kilnrt.Context(kilnrt.build(network, device="cpu", effort=0, scale=1))
+
+    def read(name):
+        context.set_image("x", name)
+        context.run()
+        return context.output("y")
+
+    return read
+
+
 @pytest.mark.parametrize(
     ("name", "mode", "settings"),
     [
@@ -33,25 +53,85 @@ def seen(kiln, shape, *words, dtype=np.float32):
         ("really a png.jpg", "RGB", {"format": "PNG"}),
     ],
 )
-def test_files_decode_as_in_pillow(kiln, name, mode, settings):
+def test_files_decode_as_in_pillow(kiln, in_python, name, mode, settings):
     picture().convert(mode).save(name, **settings)
     got = seen(kiln, ["n", 3, "h", "w"], "--input", name, "--scale", 1)
     np.testing.assert_allclose(got, planes(Image.open(name).convert("RGB")), atol=1 if name == "a.jpg" else 0)
+    np.testing.assert_array_equal(in_python(name), planes(Image.open(name).convert("RGB")))
 
 
-def test_a_deep_png_keeps_its_high_bytes(kiln):
+@pytest.mark.parametrize(("name", "orientation"), [*[("a.jpg", n) for n in range(10)], ("写真.png", 6)])
+def test_exif_turns_an_image_upright(kiln, in_python, name, orientation):
+    exif = Image.Exif()
+    exif.endian, exif[0x10F], exif[0x112] = "<>"[orientation % 2], "a camera", orientation
+    picture(70, 9).save(name, exif=exif)
+    want = planes(ImageOps.exif_transpose(Image.open(name)))
+    np.testing.assert_allclose(seen(kiln, [1, 3, "h", "w"], "--input", name, "--scale", 1), want, atol=1)
+    np.testing.assert_array_equal(in_python(name), want)
+
+
+def patched(name, offset, form, *values):
+    content = bytearray(Path(name).read_bytes())
+    struct.pack_into(form, content, offset, *values)
+    Path(name).write_bytes(content)
+    return content
+
+
+@pytest.mark.parametrize("mode", ["RGB", "P"])
+def test_a_top_down_bmp(kiln, mode):
+    picture().convert(mode).save("a.bmp")
+    patched("a.bmp", 22, "<i", -23)
+    got = seen(kiln, [1, 3, 23, 37], "--input", "a.bmp", "--scale", 1)
+    np.testing.assert_array_equal(got, planes(picture().convert(mode).convert("RGB"))[:, :, ::-1])
+
+
+@pytest.mark.parametrize(("side", "message"), [(20000, "20000x20000.*scale it down"), (9000, "cannot read")])
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.bmp"])
+def test_a_small_file_that_claims_a_large_size(kiln, name, side, message):
+    picture().save(name)
+    if name == "a.png":
+        patched(name, 29, ">I", zlib.crc32(patched(name, 16, ">II", side, side)[12:29]))
+    elif name == "a.jpg":
+        patched(name, Path(name).read_bytes().index(b"\xff\xc0") + 5, ">HH", side, side)
+    else:
+        patched(name, 18, "<ii", side, side)
+    done = kiln("run", echo_model(Path("m.onnx"), [1, 3, 4, 4]), *CPU, "--input", name, status=2)
+    assert re.search(f"{name}: .*{message}", done.stderr)
+
+
+def test_damage_anywhere_gives_an_answer_or_a_refusal(kiln, in_python):
+    Path("in").mkdir()
+    rng, exif = np.random.default_rng(0), Image.Exif()
+    exif[0x112] = 6
+    kinds = [("jpg", "RGB"), ("jpg", "CMYK"), ("png", "P"), ("png", "RGBA"), ("bmp", "P"), ("bmp", "RGBA")]
+    for ending, mode in kinds:
+        picture(9, 7).convert(mode).save(f"a.{ending}", exif=exif, progressive=mode == "RGB")
+        whole = Path(f"a.{ending}").read_bytes()
+        Path(f"in/cut {mode}.{ending}").write_bytes(whole[: len(whole) * 3 // 4])
+        with pytest.raises(kilnrt.InputError, match=f"cut {mode}"):
+            in_python(f"in/cut {mode}.{ending}")
+        for trial in range(60):
+            content = np.frombuffer(whole, np.uint8).copy()
+            content[rng.integers(0, 60 if trial % 2 else len(whole), 2)] = rng.integers(0, 256, 2)
+            content.tofile(f"in/{mode}{trial}.{ending}")
+    done = kiln("run", echo_model(Path("m.onnx"), [1, 3, 2, 2]), *CPU, "--input", "in", status=2)
+    lines = list(map(json.loads, done.stdout.splitlines()))
+    assert len(lines) == 61 * len(kinds)
+    assert all("error" in line for line in lines if "cut" in line["file"])
+
+
+def test_a_deep_png_keeps_its_high_bytes(kiln, in_python):
     levels = np.arange(12, dtype=np.uint16).reshape(3, 4) * 5000
     Image.fromarray(levels).save("a.png")
     np.testing.assert_array_equal(seen(kiln, [1, 1, 3, 4], "--input", "a.png", "--scale", 1)[0, 0], levels >> 8)
+    np.testing.assert_array_equal(in_python("a.png")[0, 0], levels >> 8)
 
 
-@pytest.mark.parametrize("size", [(16, 16), (5, 20), (64, 9), (80, 51), (37, 11), (1, 1)])
-@pytest.mark.parametrize("resize", ["stretch", "crop"])
-def test_resizing_is_within_a_level_of_pillow(kiln, resize, size):
+def test_a_plan_with_open_sizes_resizes_to_a_given_shape(kiln):
     picture().save("a.png")
-    want = ImageOps.fit(picture(), size, BILINEAR) if resize == "crop" else picture().resize(size, BILINEAR)
-    got = seen(kiln, [1, 3, size[1], size[0]], "--input", "a.png", "--resize", resize, "--scale", 1)
-    np.testing.assert_allclose(got, planes(want), atol=1)
+    kiln("build", echo_model(Path("m.onnx"), [1, 3, "h", "w"]), "-o", "m.plan", *CPU, "--scale", 1)
+    got = saved_outputs(kiln, "m.plan", "--input", "a.png", "--shape", "x=1x3x20x16")["y"]
+    np.testing.assert_array_equal(got, planes(picture().resize((16, 20), BILINEAR)))
 
 
 def test_grey_and_channels_last_inputs(kiln):

@@ -1,0 +1,72 @@
+#include "folder.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+
+#include "core/error.h"
+#include "picture.h"
+
+namespace kiln::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path native_path(const std::string& text) { return std::u8string(text.begin(), text.end()); }
+
+std::string path_text(const fs::path& path) {
+  const std::u8string text = path.u8string();
+  return {text.begin(), text.end()};
+}
+
+void collect_pictures(const fs::path& folder, const fs::path& left_out, std::vector<std::string>& files) {
+  std::error_code error, ignored;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
+    const fs::path& path = entry->path();
+    if (path_text(path.filename()).starts_with('.')) continue;
+    if (!entry->is_directory(ignored)) {
+      if (named_as_a_picture(path_text(path))) files.push_back(path_text(path));
+    } else if (!entry->is_symlink(ignored) && !fs::equivalent(path, left_out, ignored)) {  // A link may make a loop.
+      collect_pictures(path, left_out, files);
+    }
+  }
+  if (error) fail("{}: cannot list it: {}; check the folder's permissions", path_text(folder), error.message());
+}
+
+}  // namespace
+
+bool is_folder(const std::string& path) {
+  std::error_code ignored;
+  return fs::is_directory(native_path(path), ignored);
+}
+
+std::vector<std::string> pictures_in(const std::string& folder, const std::string& left_out) {
+  std::vector<std::string> files;
+  collect_pictures(native_path(folder), native_path(left_out), files);
+  if (files.empty()) fail("{}: is a folder without JPEG, PNG or BMP files; give one that has some, or a file", folder);
+  std::ranges::sort(files);
+  return files;
+}
+
+std::map<std::string, std::string> paths_in(const std::string& destination, const std::vector<std::string>& files,
+                                            const std::string& source) {
+  std::error_code error;
+  std::set<std::string> originals, taken;
+  for (const std::string& file : files) originals.insert(path_text(fs::weakly_canonical(native_path(file), error)));
+  std::map<std::string, std::string> paths;
+  for (const std::string& file : files) {
+    const fs::path original = native_path(file);
+    const fs::path path = native_path(destination) /
+                          (source.empty() ? original.filename() : original.lexically_relative(native_path(source)));
+    if (!paths.emplace(file, path_text(path)).second) continue;
+    fs::create_directories(path.parent_path(), error);
+    if (error)
+      fail("{}: cannot make this folder: {}; draw into another", path_text(path.parent_path()), error.message());
+    const std::string real = path_text(fs::weakly_canonical(path, error));
+    if (!error && originals.contains(real)) fail("{}: is an image being read; draw into another folder", paths[file]);
+    if (!taken.insert(paths[file]).second) fail("{}: two images would be drawn there; rename one", paths[file]);
+  }
+  return paths;
+}
+
+}  // namespace kiln::cli
