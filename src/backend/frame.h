@@ -14,7 +14,7 @@ inline constexpr int bilinear_bits = 11;     ///< And in OpenCV's.
 
 /// How `count` positions of the input, from `offset` on, are blended from the frame along one axis.
 struct Taps {
-  const int* table;  ///< Rows of `count`: the first taps, their ends, and then the weights of each tap. Neither falls.
+  const int* table;  ///< Rows of `count`: the first taps and their ends, both rising, then the weights of each tap.
   int offset, count;
 
   int first(int position) const { return table[position]; }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cstring>
 
 #include "backend/preprocessor.h"
 
@@ -14,51 +16,72 @@ using pixel::Frame;
 /// Rows that one task handles, and a whole number of vectors for every instruction set.
 constexpr int band_rows = 16;
 
-// Frames and canvases go by value, so that the compiler need not read them again after every store.
-// NOLINTBEGIN(performance-unnecessary-value-param)
+static_assert(std::endian::native == std::endian::little, "a colour's channels are taken to be its first bytes");
 
-/// `colours` covers the part of the row that the frame does, and is null if that is none.
-void write_canvas_row(const Canvas canvas, const Frame& frame, int y, const int* colours) {
-  const int first = colours != nullptr ? frame.across.offset : canvas.width;
-  const int end = colours != nullptr ? first + frame.across.count : canvas.width;
-  const bool reversed = frame.reversed;
-  pixel::with_element(canvas, [&]<class Bits>(Bits) {
-    const auto put = [&](int x, int colour, bool reverse) {
-      pixel::write<Bits>(canvas, y * canvas.row_stride + x * canvas.column_stride, colour, reverse);
-    };
-    for (int x = 0; x < first; ++x) put(x, canvas.fill, false);
-    for (int x = first; x < end && reversed; ++x) put(x, colours[x - first], true);
-    for (int x = first; x < end && !reversed; ++x) put(x, colours[x - first], false);
-    for (int x = end; x < canvas.width; ++x) put(x, canvas.fill, false);
+/// One channel of a row. `colours` covers the part that the frame does, and is null if that is none.
+template <class Bits>
+void write_channel(const Canvas& canvas, const Frame& frame, int y, int channel, const int* colours) {
+  const int64_t width = canvas.width, step = canvas.column_stride;
+  const int64_t first = colours != nullptr ? frame.across.offset : width;
+  const int64_t count = colours != nullptr ? frame.across.count : 0;
+  const Bits* levels = static_cast<const Bits*>(canvas.levels) + 256 * channel;
+  const Bits fill = levels[pixel::channel_of(canvas.fill, channel)];
+  const auto* bytes = reinterpret_cast<const uint8_t*>(colours);
+  const int64_t byte = frame.reversed ? 2 - channel : channel;
+  Bits* to = static_cast<Bits*>(canvas.data) + y * canvas.row_stride + channel * canvas.channel_stride;
+  for (int64_t x = 0; x < first; ++x) to[x * step] = fill;
+  for (int64_t x = first + count; x < width; ++x) to[x * step] = fill;
+#pragma GCC unroll 4
+  for (int64_t x = 0; x < count; ++x) to[(first + x) * step] = levels[bytes[4 * x + byte]];
+}
+
+/// Calls `work(from, to, read)` on parts of the range up to `end`. Before `inner_end` every pixel that is read has
+/// another to its right, so that three bytes can be loaded as four.
+template <class Work>
+void with_reader(const Frame& given, int start, int inner_end, int end, const Work& work) {
+  const Frame frame = given;  // Else the compiler would read it again after every store.
+  if (frame.coding == pixel::Coding::colours && start < inner_end) {
+    work(start, inner_end, [&](int64_t x, int y) {
+      int colour = 0;
+      std::memcpy(&colour, frame.pixels + y * frame.pitch + x * frame.pixel_bytes, sizeof colour);
+      return colour;
+    });
+    start = inner_end;
+  }
+  pixel::with_coding(frame, [&]<class Coded>(Coded) {
+    work(start, end, [&](int x, int y) { return pixel::read<Coded::coding>(frame, x, y); });
   });
 }
 
 /// The four pixels around each position of a row, as four lines.
-template <pixel::Coding coding>
-void read_corners(const Frame frame, int row, int* corners, int64_t stride) {
-  const int upper = frame.down.first(row), lower = frame.down.end(row) - 1;
-  for (int x = 0; x < frame.across.count; ++x) {
-    const int left = frame.across.first(x), right = frame.across.end(x) - 1;
-    corners[x] = pixel::read<coding>(frame, left, upper);
-    corners[stride + x] = pixel::read<coding>(frame, right, upper);
-    corners[2 * stride + x] = pixel::read<coding>(frame, left, lower);
-    corners[3 * stride + x] = pixel::read<coding>(frame, right, lower);
-  }
+[[gnu::flatten]] void read_corners(const Frame& frame, int row, int* corners, int64_t stride) {
+  const int upper = frame.down.first(row), lower = frame.down.end(row) - 1, count = frame.across.count;
+  const int *firsts = frame.across.table, *ends = firsts + count;
+  const auto inner_end = static_cast<int>(std::lower_bound(ends, ends + count, ends[count - 1]) - ends);
+  with_reader(frame, 0, inner_end, count, [=](int64_t from, int64_t to, const auto& read) {
+    for (int64_t x = from; x < to; ++x) {
+      const int left = firsts[x], right = ends[x] - 1;
+      corners[x] = read(left, upper);
+      corners[stride + x] = read(right, upper);
+      corners[2 * stride + x] = read(left, lower);
+      corners[3 * stride + x] = read(right, lower);
+    }
+  });
 }
 
 /// Transposes a band, so that blending across is blending whole vectors too.
-template <pixel::Coding coding>
-void read_band(const Frame frame, int top, int rows, int left, int right, int* columns) {
-  constexpr int block = 128;  // Stays in the first-level cache.
-  for (int start = left; start < right; start += block) {
-    const int end = std::min(start + block, right);
-    for (int y = 0; y < rows; ++y) {
-      for (int x = start; x < end; ++x) columns[(x - left) * band_rows + y] = pixel::read<coding>(frame, x, top + y);
+[[gnu::flatten]] void read_band(const Frame& frame, int top, int rows, int left, int right, int* columns) {
+  constexpr int64_t block = 256;  // Stays in the first-level cache.
+  with_reader(frame, left, right - 1, right, [=](int64_t from, int64_t to, const auto& read) {
+    for (int64_t start = from; start < to; start += block) {
+      const int64_t end = std::min(start + block, to);
+      for (int y = 0; y < rows; ++y) {
+#pragma GCC unroll 4
+        for (int64_t x = start; x < end; ++x) columns[(x - left) * band_rows + y] = read(x, top + y);
+      }
     }
-  }
+  });
 }
-
-// NOLINTEND(performance-unnecessary-value-param)
 
 class HostPreprocessor final : public Preprocessor {
  public:
@@ -101,9 +124,7 @@ class HostPreprocessor final : public Preprocessor {
     const pixel::Taps across = frame_.across;
     const int left = across.first(0), right = across.end(across.count - 1);
     int* columns = workspace.get<int>(Workspace::Use::left, int64_t{right - left} * band_rows);
-    pixel::with_coding(frame_, [&]<class Coded>(Coded) {
-      read_band<Coded::coding>(frame_, frame_.down.first(0) + top, rows, left, right, columns);
-    });
+    read_band(frame_, frame_.down.first(0) + top, rows, left, right, columns);
     decode(columns, int64_t{right - left} * band_rows);
     std::array<int, band_rows> column{};
     for (int x = 0; x < across.count; ++x) {
@@ -124,12 +145,15 @@ class HostPreprocessor final : public Preprocessor {
         const int* lines = narrowed_ + (down.first(row) - down.first(0)) * stride_;
         machine_.simd.blend_colours(down, row, lines, stride_, colours, stride_);
       } else if (covered) {
-        pixel::with_coding(frame_,
-                           [&]<class Coded>(Coded) { read_corners<Coded::coding>(frame_, row, corners, stride_); });
+        read_corners(frame_, row, corners, stride_);
         decode(corners, 4 * stride_);
         machine_.simd.blend_corners(frame_, row, corners, stride_, colours);
       }
-      write_canvas_row(canvas_, frame_, y, covered ? colours : nullptr);
+      pixel::with_element(canvas_, [&]<class Bits>(Bits) {
+        for (int channel = 0; channel < canvas_.channels; ++channel) {
+          write_channel<Bits>(canvas_, frame_, y, channel, covered ? colours : nullptr);
+        }
+      });
     }
   }
 
