@@ -7,13 +7,18 @@
 namespace kiln {
 namespace {
 
+/// As in "const f32[1, 8]*[0, 1]@16". It is made for every view of a schedule, so it is built in place.
 std::string view_signature(const View& view) {
-  Shape strides = view.strides;
+  std::string text;
+  text.reserve(64);
+  text.append(view.constant ? "const " : "").append(name_of(view.dtype)).append("[");
+  for (int axis = 0; axis < view.rank(); ++axis) text.append(axis > 0 ? ", " : "").append(view.shape[axis].text());
+  text += "]*[";
   for (int axis = 0; axis < view.rank(); ++axis) {
-    if (view.shape[axis] == 1) strides[axis] = 0;
+    text.append(axis > 0 ? ", " : "").append(view.shape[axis] == 1 ? "0" : view.strides[axis].text());
   }
-  return strf("{}{}{}*{}@{}", view.constant ? "const " : "", name_of(view.dtype), describe(view.shape),
-              describe(strides), offset_alignment(view));
+  text.append("]@").append(std::to_string(offset_alignment(view)));
+  return text;
 }
 
 double count(const Shape& shape, const Bindings& sizes) { return static_cast<double>(product(shape).evaluate(sizes)); }

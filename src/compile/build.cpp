@@ -8,6 +8,7 @@
 #include "compile/round_weights.h"
 #include "compile/specialise.h"
 #include "compile/tuner.h"
+#include "core/heap.h"
 #include "optimize/simplify.h"
 
 namespace kiln {
@@ -74,6 +75,7 @@ PlanData build_plan(GivenGraph imported, const BuildSettings& settings, const Lo
   const std::shared_ptr<Graph> graph = simplify(std::move(imported), log);
   shield_answer(*graph, options);
   if (!device->is_host() && stored_as(options.precision) != DType::f32) round_weights(*graph, options);
+  release_free_memory();
 
   PlanData plan{graph, options};
   TimingCache cache(settings.timing_cache, log);
@@ -82,6 +84,7 @@ PlanData build_plan(GivenGraph imported, const BuildSettings& settings, const Lo
     if (std::ranges::count(plan.tunings, target->architecture(), &Tuning::architecture) > 0) continue;
     plan.tunings.push_back(tune(*graph, options, *target, nullptr, cache, settings.strict, log));
   }
+  release_free_memory();
   return plan;
 }
 

@@ -89,14 +89,17 @@ Contest::Contest(const Group& group, Bindings sizes, const ContestRules& rules, 
   std::erase_if(candidates,
                 [&](const Candidate& each) { return each.name != general && cache.find(bar_key(each.name)); });
   outcome_ = {candidates[0].name, std::ranges::find_if_not(candidates, is_vendor, &Candidate::name)->name, general};
-  if (!timed) return;
+  if (!timed) {
+    std::string().swap(problem_);  // A large graph may have a contest for every node.
+    return;
+  }
 
   shortlist_ = shortlist(candidates, rules.effort, device->is_host());
   double growth = 1;
   for (const Candidate& each : shortlist_) {
     growth = std::max({growth, each.error_growth, is_vendor(each.name) ? vendor_growth : 1});
   }
-  specimen_.emplace(group, sizes_, growth, target);
+  specimen_ = std::make_unique<Specimen>(group, sizes_, growth, target);
 }
 
 std::vector<KernelChoice> Contest::kernels() const {

@@ -1,7 +1,7 @@
 // The choice of a kernel for one group at one set of sizes.
 #pragma once
 
-#include <optional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -29,7 +29,7 @@ class Contest {
   Contest(const Group& group, Bindings sizes, const ContestRules& rules, Target& target, Device* device,
           TimingCache& cache);
 
-  bool decided() const { return !specimen_.has_value(); }
+  bool decided() const { return specimen_ == nullptr; }
   /// What `run` will load.
   std::vector<KernelChoice> kernels() const;
   /// Verifies the shortlist, times those that pass, and tells the cache.
@@ -52,7 +52,7 @@ class Contest {
   TimingCache& cache_;
   std::string problem_;  ///< All that a kernel's rightness and speed depend on.
   std::vector<Candidate> shortlist_;
-  std::optional<Specimen> specimen_;
+  std::unique_ptr<Specimen> specimen_;
   Outcome outcome_;
 };
 

@@ -123,7 +123,8 @@ Tuning tune(const Graph& graph, const PlanOptions& options, Target& target, Devi
     for (const auto& [name, range] : ranges) all_sizes[0][name] = range.usual;
   }
 
-  std::map<std::string, Family> families;
+  std::string schedule_digest;
+  std::map<std::string, Family> families;  // By the digest of their signature.
   std::vector<Family*> family_of;
   std::deque<Contest> contests;
   std::vector<std::vector<runtime::UsualSizes>> stage_sizes;
@@ -131,7 +132,9 @@ Tuning tune(const Graph& graph, const PlanOptions& options, Target& target, Devi
   size_t stage = 0;
   for (const Group& group : schedule.groups) {
     while (family_of.size() >= schedule.stages[stage].end_group) ++stage;
-    Family& family = *family_of.emplace_back(&families[group.signature()]);
+    const std::string signature = group.signature();
+    schedule_digest = runtime::extended_digest(schedule_digest, signature);
+    Family& family = *family_of.emplace_back(&families[digest(signature)]);
     if (family.group != nullptr) continue;
     log.progress("listing kernels", family_of.size() - 1, schedule.groups.size());
     family.group = &group;
@@ -156,9 +159,9 @@ Tuning tune(const Graph& graph, const PlanOptions& options, Target& target, Devi
 
   const bool timed = device != nullptr && rules.effort > 0 && runnable;
   Tuning tuning{target.kind(), target.architecture(), target.revision(), timed ? device->description() : "",
-                runtime::schedule_digest(schedule)};
+                schedule_digest};
   std::vector<KernelChoice> chosen;
-  for (auto& [signature, family] : families) {
+  for (auto& [key, family] : families) {
     // A kernel that has never been loaded may yet decline, on a card that we have not seen.
     family.picks = picks_of(family, device == nullptr);
     for (const Tuning::Pick& pick : family.picks) chosen.push_back({family.group, pick.kernel});

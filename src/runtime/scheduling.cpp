@@ -52,8 +52,12 @@ StagedSchedule schedule_for(const Graph& graph, const PlanOptions& options, cons
 
 std::string schedule_digest(const Schedule& schedule) {
   std::string chained;  // All the signatures at once would take as much memory as a large schedule itself.
-  for (const Group& group : schedule.groups) chained = digest(chained + group.signature());
+  for (const Group& group : schedule.groups) chained = extended_digest(chained, group.signature());
   return chained;
+}
+
+std::string extended_digest(const std::string& former, const std::string& signature) {
+  return digest(former + signature);
 }
 
 bool is_vendor(const std::string& kernel) { return kernel.starts_with("cudnn") || kernel.starts_with("cublaslt"); }

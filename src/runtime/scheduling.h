@@ -14,6 +14,8 @@ StagedSchedule schedule_for(const Graph& graph, const PlanOptions& options, cons
 
 /// Identifies the groups, and so whether a tuning was made for them.
 std::string schedule_digest(const Schedule& schedule);
+/// The digest of a schedule with one more group. That of no groups is empty.
+std::string extended_digest(const std::string& former, const std::string& signature);
 
 /// Whether the kernel is a library's, which may be missing or decline any size.
 bool is_vendor(const std::string& kernel);

@@ -97,19 +97,18 @@ PoolDivisors::PoolDivisors(const Problem& problem) {
     const int64_t low = padded ? -before : 0;
     const int64_t high =
         problem.operands[0].shape[axis + 2] + (padded ? window.after[axis].evaluate(problem.sizes) : 0);
-    Ints& counts = counts_.emplace_back();
-    for (int64_t at = 0; at < problem.destination.out.shape[axis + 2]; ++at) {
-      const int64_t start = at * window.stride[axis] - before;
-      counts.push_back(steps_below(high - start, window.dilation[axis], window.size[axis]) -
-                       steps_below(low - start, window.dilation[axis], window.size[axis]));
-    }
+    axes_.push_back({problem.destination.out.shape[axis + 2], window.size[axis], window.stride[axis],
+                     window.dilation[axis], low + before, high + before});
   }
 }
 
 int64_t PoolDivisors::at(int64_t pixel) const {
   int64_t count = 1;
-  for (size_t axis = counts_.size(); axis-- > 0; pixel /= std::ssize(counts_[axis])) {
-    count *= counts_[axis][pixel % std::ssize(counts_[axis])];
+  for (size_t number = axes_.size(); number-- > 0; pixel /= axes_[number].outputs) {
+    const Axis& axis = axes_[number];
+    const int64_t start = pixel % axis.outputs * axis.stride;
+    count *= steps_below(axis.high - start, axis.dilation, axis.size) -
+             steps_below(axis.low - start, axis.dilation, axis.size);
   }
   return count;
 }

@@ -42,7 +42,11 @@ class PoolDivisors {
   int64_t at(int64_t pixel) const;
 
  private:
-  std::vector<Ints> counts_;  ///< [spatial axis][output position]
+  struct Axis {
+    int64_t outputs, size, stride, dilation;
+    int64_t low, high;  ///< The positions that count, from the start of the first window.
+  };
+  std::vector<Axis> axes_;
 };
 
 }  // namespace kiln::cpu
