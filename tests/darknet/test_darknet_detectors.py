@@ -36,7 +36,11 @@ def test_a_yolo_equals_opencv(kiln, layers):
     peer = cv2.dnn.readNetFromDarknet(str(oracle.save("peer")), "peer.weights")
     peer.setInput(oracle.input)
     want = np.concatenate(peer.forward(peer.getUnconnectedOutLayersNames()))
-    assert_allclose(np.load("out.npz")["detections"][0], want, rtol=1e-3, atol=1e-4)
+    got = np.load("out.npz")["detections"][0]
+    if layers is yolov2:  # OpenCV always runs NMS on a [region], and zeroes the scores that lose.
+        assert np.count_nonzero(want[:, 5:]) > want[:, 5:].size / 3
+        got[:, 5:] *= want[:, 5:] > 0
+    assert_allclose(got, want, rtol=1e-3, atol=1e-4)
 
 
 def test_shape_gives_another_height_and_width(run):

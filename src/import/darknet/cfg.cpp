@@ -91,7 +91,7 @@ const Section::Option* Section::find(std::string_view key) {
 
 const Section::Option& Section::required(std::string_view key) {
   const Option* option = find(key);
-  if (option == nullptr) fail("line {}: [{}] needs a line \"{}=\"; add it", line, type, key);
+  if (option == nullptr) fail("line {}: [{}] needs a line \"{}=\", in lower case; add it", line, type, key);
   return *option;
 }
 
