@@ -35,7 +35,7 @@ Value candidate_rows(Value detections, const BoxSelection& how) {
 std::vector<Output> select_boxes(Value detections, const BoxSelection& how) {
   Graph& graph = detections.graph();
   const Value rows = candidate_rows(cast(detections, DType::f32), how);
-  const Dim count = rows.dim(1);
+  const Dim& count = rows.dim(1);
   const Value halves = constant(graph, Tensor::of_reals(DType::f32, {2, 1}, {-0.5, 0.5}));
   const auto pair = [&](int64_t first) { return insert_axes(slice(rows, 2, first, 2), {2}); };
   const Value corners = merge_axes(pair(0) + pair(2) * halves, 2, 4);

@@ -23,6 +23,12 @@ def test_a_yolo_equals_numpy(run, device, layers):
     assert_allclose(run(device=device)["detections"], oracle.output, rtol=1e-3, atol=1e-4)
 
 
+def test_a_yolo_stays_close_in_fp16(run, device):
+    oracle = Oracle([net(96, 64), *yolov4_tiny(classes=80, narrow=2)])
+    oracle.save()
+    assert_allclose(run("--precision", "fp16", device=device)["detections"], oracle.output, rtol=5e-2, atol=1e-2)
+
+
 @pytest.mark.large
 @pytest.mark.parametrize("layers", YOLOS)
 def test_a_yolo_equals_opencv(kiln, layers):
@@ -90,7 +96,8 @@ def test_boxes_that_are_nan_crowd_out_no_others(run, device):
     oracle = Oracle([net(16, 16, 7), section("yolo", anchors=(1, 1), classes=2)], batch=1)
     oracle.input[:, 4, :12] = oracle.output[:, : 12 * 16, 4:] = np.nan
     oracle.save()
-    expect_selection(run("--score-threshold", 0.45, device=device), oracle.output, 0.45, 0.45, 300)
+    got = run("--score-threshold", 0.45, "--precision", "fp16", device=device)
+    expect_selection(got, oracle.output, 0.45, 0.45, 300)
 
 
 @pytest.mark.parametrize("kind", ["yolo", "region"])
