@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import struct
 import sys
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -50,6 +51,13 @@ def expect_size(width: int, height: int) -> None:
         )
 
 
+def orientation_of(picture: Any) -> Any:
+    try:
+        return picture.getexif().get(EXIF_ORIENTATION)
+    except (SyntaxError, ValueError, struct.error):  # A viewer would show it as it is stored.
+        return None
+
+
 def upright_pixels(picture: Any) -> Array:
     """The same that the command would read from its file."""
     expect_size(*picture.size)
@@ -60,7 +68,7 @@ def upright_pixels(picture: Any) -> Array:
     deep = picture.mode.startswith("I;16")
     if picture.mode in ("I", "F"):  # Pillow would clip these to white.
         raise InputError(f"the image has 32 bits a channel (mode {picture.mode}); scale it to mode L")
-    if turn := TURNS.get(picture.getexif().get(EXIF_ORIENTATION)):
+    if turn := TURNS.get(orientation_of(picture)):
         picture = picture.transpose(sys.modules["PIL.Image"].Transpose[turn])
     if deep:
         return (np.asarray(picture) >> 8).astype(np.uint8)

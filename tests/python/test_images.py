@@ -4,6 +4,7 @@ import json
 import re
 import struct
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import kilnrt
@@ -99,6 +100,7 @@ def test_a_small_file_that_claims_a_large_size(kiln, name, side, message):
     assert re.search(f"{name}: .*{message}", done.stderr)
 
 
+@pytest.mark.filterwarnings("ignore")
 def test_damage_anywhere_gives_an_answer_or_a_refusal(kiln, in_python):
     Path("in").mkdir()
     rng, exif = np.random.default_rng(0), Image.Exif()
@@ -114,6 +116,8 @@ def test_damage_anywhere_gives_an_answer_or_a_refusal(kiln, in_python):
             content = np.frombuffer(whole, np.uint8).copy()
             content[rng.integers(0, 60 if trial % 2 else len(whole), 2)] = rng.integers(0, 256, 2)
             content.tofile(f"in/{mode}{trial}.{ending}")
+            with suppress(kilnrt.InputError):
+                in_python(f"in/{mode}{trial}.{ending}")
     done = kiln("run", echo_model(Path("m.onnx"), [1, 3, 2, 2]), *CPU, "--input", "in", status=2)
     lines = list(map(json.loads, done.stdout.splitlines()))
     assert len(lines) == 61 * len(kinds)

@@ -56,9 +56,13 @@ __device__ __forceinline__ int many_taps(const Frame& frame, int x, int y) {
           }
         });
 #pragma unroll
-        for (int i = 0; i < held_rows / warps; ++i) held[i * warps + warp][at - left] = decoded(frame, colours[i]);
+        for (int i = 0; i < held_rows / warps; ++i) held[i * warps + warp][at - left] = colours[i];
+        if (frame.coding != Coding::nv12 && frame.grey.middle == 0) continue;
+#pragma unroll 1
+        for (int i = warp; i < held_rows; i += warps) held[i][at - left] = decoded(frame, held[i][at - left]);
       }
       __syncthreads();
+#pragma unroll 2
       for (int tap = max(first_x, left); tap < min(end_x, right); ++tap) {
         const int weight = across.weights(tap - first_x)[x];
 #pragma unroll
@@ -68,6 +72,7 @@ __device__ __forceinline__ int many_taps(const Frame& frame, int x, int y) {
 #pragma unroll
     for (int i = 0; i < rows_per_thread; ++i) blended[i * tile + row][column] = sums[i].colour();
     __syncthreads();
+#pragma unroll 2
     for (int tap = max(first_y, top); tap < min(end_y, top + held_rows); ++tap) {
       total.add(blended[tap - top][column], down.weights(tap - first_y)[y]);
     }
