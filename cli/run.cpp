@@ -2,6 +2,7 @@
 #include <deque>
 #include <future>
 #include <thread>
+#include <utility>
 
 #include "answers.h"
 #include "commands.h"
