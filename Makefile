@@ -1,6 +1,8 @@
 # Each target first installs what it needs: system packages with apt, and Python packages in $(VENV).
 BUILD ?= build/release
 VENV ?= .venv
+# TensorFlow has its own, since it pins the versions of protobuf and NumPy.
+TENSORFLOW_VENV ?= $(VENV)/tensorflow
 JOBS ?= $(shell nproc)
 # Where the benchmark's models are exported, and the runtimes that it compares with on the CPU.
 KILN_MODELS ?= $(abspath build/models)
@@ -43,6 +45,8 @@ test: python
 test-all: test
 	@$(SETUP) large
 	$(PYTHON) -m pytest -q -rs -m large
+	@VENV=$(TENSORFLOW_VENV) scripts/setup.sh tensorflow
+	$(TENSORFLOW_VENV)/bin/python -m pytest -q -rs tests/with_tensorflow
 
 lint: python
 	@$(SETUP) lint
@@ -66,6 +70,8 @@ bench: python
 	$(PYTHON) bench/tables.py cpu build/bench/cpu.jsonl
 	$(PYTHON) bench/compare_applications.py --kiln $(KILN) --models $(KILN_MODELS)
 	PYTHONPATH=$(BUILD)/python $(PYTHON) bench/preprocessing.py cpu
+	@VENV=$(TENSORFLOW_VENV) scripts/setup.sh tensorflow
+	$(TENSORFLOW_VENV)/bin/python bench/compare_tensorflow.py --kiln $(KILN)
 	if $(PYTHON) -c 'import torch; raise SystemExit(not torch.cuda.is_available())'; then \
 	  $(PYTHON) bench/peers_gpu.py build/bench/peers.jsonl default && \
 	  $(COMPARE) cuda --peers build/bench/peers.jsonl --rounds 3 --record build/bench/cuda.jsonl && \

@@ -112,6 +112,12 @@ std::string place_of(const GivenInput& given, const Port& port) {
   return strf("{}: input \"{}\"", given.file, port.name);
 }
 
+/// With or without TensorFlow's ":0".
+bool is_set(const std::string& name, const ImportOptions& options) {
+  const std::string other = name.ends_with(":0") ? name.substr(0, name.size() - 2) : name + ":0";
+  return options.constants.contains(name) || options.constants.contains(other);
+}
+
 }  // namespace
 
 Ints GivenInput::shape(const Port& port, const image::Preprocessing& how) const {
@@ -145,10 +151,11 @@ Feed read_feed(const Options& options, const std::vector<Port>& inputs) {
   std::map<std::string_view, size_t> by_name;
   for (size_t index = 0; index < inputs.size(); ++index) by_name.emplace(inputs[index].name, index);
   for (const auto& member : archive.empty() ? NamedTensors() : read_npz(archive)) {
-    if (options.request.import.constants.contains(member.first)) continue;
-    if (!by_name.contains(member.first))
-      api::at_place(archive, [&] { api::port_named(inputs, member.first, "input"); });
-    feed[by_name.at(member.first)] = {.file = archive, .array = member.second};
+    if (is_set(member.first, options.request.import)) continue;
+    const size_t index = by_name.contains(member.first)
+                             ? by_name.at(member.first)
+                             : api::at_place(archive, [&] { return api::port_named(inputs, member.first, "input"); });
+    feed[index] = {.file = archive, .array = member.second};
   }
   for (const std::string& text : options.input_files) {
     const auto [index, path] = api::at_place(options.file, [&] { return input_and_path(text, inputs); });

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing for one purpose, and touches neither apt nor the network if nothing is.
-#   scripts/setup.sh build|python|test|lint|large
+#   scripts/setup.sh build|python|test|lint|large|tensorflow
 set -euo pipefail
 cd "$(dirname "$0")/.."
 venv=${VENV:-.venv}
@@ -71,8 +71,11 @@ case ${1:-} in
     python_packages test
     python_packages large
     ;;
+  tensorflow)
+    python_packages tensorflow
+    ;;
   *)
-    echo "usage: $0 build|python|test|lint|large" >&2
+    echo "usage: $0 build|python|test|lint|large|tensorflow" >&2
     exit 2
     ;;
 esac

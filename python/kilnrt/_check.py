@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from . import _native
 from ._export import ExportError, ExportOptions, exported, is_module, split_options
+from ._keras import KerasModel, is_keras, traced
 from ._options import Listener, ModelOptions, words_of
 from ._report import Finding, Report
 from ._sources import Model, read_model
@@ -18,11 +19,15 @@ class CheckOptions(ModelOptions, ExportOptions, total=False):
     pass
 
 
-def check(model: Model | Module, example_inputs: Any = None, **options: Unpack[CheckOptions]) -> Report:
+def check(model: Model | Module | KerasModel, example_inputs: Any = None, **options: Unpack[CheckOptions]) -> Report:
     """Lists every node that Kiln cannot run, and warns of likely mistakes in the export.
 
     Given a PyTorch module and example inputs it starts one step earlier, and names the submodule that will not export.
     """
+    if is_keras(model):
+        words_of(options, ModelOptions)
+        with traced(model, example_inputs, options) as (graph, graph_options):
+            return check(graph, **graph_options)
     exporting, rest = split_options(model, example_inputs, options, ModelOptions)
     if is_module(model):
         return check_module(model, example_inputs, exporting, rest)

@@ -151,7 +151,7 @@ class Context:
 
     def bind(self, name: str, memory: Any) -> None:
         """The input of this name, or else the output."""
-        side = OUTPUT if name in self._ports.indices[OUTPUT] and name not in self._ports.indices[INPUT] else INPUT
+        side = OUTPUT if self._ports.has(OUTPUT, name) and not self._ports.has(INPUT, name) else INPUT
         self._bind_any(side, self._ports.index(side, name), memory)
 
     def run(self) -> None:

@@ -12,6 +12,7 @@ from ._call import Call
 from ._context import Context
 from ._cuda import gpu_named
 from ._export import ExportOptions, exported, is_module, split_options
+from ._keras import KerasModel, is_keras, traced
 from ._network import Network
 from ._options import BuildOptions, EngineOptions, FilePath, Listener, ModelOptions, logger, only, words_of
 from ._plan import Plan
@@ -102,11 +103,18 @@ class Options(BuildOptions, ExportOptions, total=False):
     pass
 
 
-def build(model: Model | Network | Module, example_inputs: Any = None, **options: Unpack[Options]) -> Engine:
-    """Builds and loads an ONNX model (a path, bytes or an `onnx.ModelProto`), a `Network`, or a PyTorch module.
+def build(
+    model: Model | Network | Module | KerasModel, example_inputs: Any = None, **options: Unpack[Options]
+) -> Engine:
+    """Builds and loads a model (a path, bytes or a protobuf message), a `Network`, a PyTorch module or a Keras model.
 
-    A module needs `example_inputs`: a tensor, a tuple of its arguments, or a dict of its keyword arguments.
+    A module needs `example_inputs`: a tensor, a tuple of its arguments, or a dict of its keyword arguments. A Keras
+    model, or its `.keras` or `.h5` file, needs them only if it declares no inputs.
     """
+    if is_keras(model):
+        words_of(options, BuildOptions)
+        with traced(model, example_inputs, options) as (graph, graph_options):
+            return build(graph, **graph_options)
     exporting, rest = split_options(model, example_inputs, options, BuildOptions)
     if is_module(model):
         with exported(model, example_inputs, exporting) as export:

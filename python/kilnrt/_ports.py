@@ -50,9 +50,14 @@ class Ports:
         self.sides = ports_of(engine, INPUT), ports_of(engine, OUTPUT)
         self.indices = [{port.name: index for index, port in enumerate(side)} for side in self.sides]
 
+    def has(self, side: int, name: str) -> bool:
+        return name in self.indices[side] or name.removesuffix(":0") in self.indices[side]
+
     def index(self, side: int, key: str | int) -> int:
         if key in self.indices[side]:
             return self.indices[side][str(key)]
+        if isinstance(key, str) and key.removesuffix(":0") in self.indices[side]:  # As TensorFlow writes it.
+            return self.indices[side][key.removesuffix(":0")]
         if not isinstance(key, str) and 0 <= key < len(self.sides[side]):
             return key
         shown = f'"{key}"' if isinstance(key, str) else key

@@ -52,8 +52,11 @@ std::string type_text(const Port& port) {
 }
 
 size_t port_named(const std::vector<Port>& ports, std::string_view name, std::string_view role) {
-  for (size_t index = 0; index < ports.size(); ++index) {
-    if (ports[index].name == name) return index;
+  // TensorFlow's tensors are named without their ":0", which people still write.
+  for (const std::string_view spelling : {name, name.ends_with(":0") ? name.substr(0, name.size() - 2) : name}) {
+    for (size_t index = 0; index < ports.size(); ++index) {
+      if (ports[index].name == spelling) return index;
+    }
   }
   if (ports.empty()) fail("there is no {} \"{}\": the network has none", role, name);
   fail("there is no {} \"{}\"; the network has {}", role, name,

@@ -101,9 +101,10 @@ Wires merged_wire(Graph& graph, const Wires& inputs, Step& step) {
 }
 
 /// A call's own name means nothing to the user, but its scope may.
-std::string scope_within(std::string_view call) {
+std::string scope_within(std::string_view call, bool outermost) {
   const size_t slash = call.rfind('/') + 1;
-  const std::string_view leaf = call.substr(slash);
+  std::string_view leaf = call.substr(slash);
+  if (outermost) leaf = leaf.substr(0, leaf.find('_'));  // Its number only counts the model's signatures.
   return leaf == "StatefulPartitionedCall" || leaf == "PartitionedCall" ? std::string(call.substr(0, slash))
                                                                         : strf("{}/", call);
 }
@@ -349,7 +350,8 @@ Wires Walk::call(const Frame& caller, Foresight& foresight, const NodeDef& node,
   if (arguments.size() != function.arguments) {
     fail("the function takes {} inputs, not {}; save the model again", function.arguments, arguments.size());
   }
-  Frame frame{function.body, foresight, caller.scope + scope_within(node.name), caller.depth + 1, guard};
+  Frame frame{function.body, foresight, caller.scope + scope_within(node.name, caller.depth == 0), caller.depth + 1,
+              guard};
   for (int i = 0; i < std::ssize(arguments); ++i) {
     Wire& argument = frame.given[{i}] = arguments[i];
     if (argument.value && &argument.value.graph() != &foresight.graph())

@@ -29,11 +29,13 @@ std::vector<std::pair<Fn, Pattern>> spellings() {
   const Pattern bend = Pattern::about(0.044715);
   const Pattern cubic = x + (product_of(x * x, x, bend) | (x * bend * x * x));
   const Pattern factored = product_of(x, Pattern::about(slope), product_of(x, x, bend) + 1);
+  const Pattern erf_argument =
+      scaled(x, 1 / std::numbers::sqrt2) | of(Fn::neg, scaled(of(Fn::neg, x), 1 / std::numbers::sqrt2));
   return {{Fn::sigmoid, 1 / one_plus_decay},
           {Fn::softplus, of(Fn::log, of(Fn::exp, x) + 1)},
           {Fn::silu, (x * of(Fn::sigmoid, x)) | (x / one_plus_decay)},
           {Fn::mish, x * of(Fn::tanh, of(Fn::softplus, x))},
-          {Fn::gelu, gated(x, of(Fn::erf, scaled(x, 1 / std::numbers::sqrt2)))},
+          {Fn::gelu, gated(x, of(Fn::erf, erf_argument))},
           {Fn::gelu_tanh, gated(x, of(Fn::tanh, scaled(cubic, slope) | factored))}};
 }
 

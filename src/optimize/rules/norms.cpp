@@ -5,7 +5,7 @@
 namespace kiln::rules {
 namespace {
 
-enum Slot : uint8_t { source, first_reduction, second_reduction, epsilon, gain };
+enum Slot : uint8_t { source, first_reduction, second_reduction, epsilon, gain, shift, third_reduction };
 
 Pattern reduced(Reduce::Kind kind, const Pattern& x, Slot slot) {
   const auto test = [kind](Value value) { return value.as<Reduce>() != nullptr && value.as<Reduce>()->kind == kind; };
@@ -50,6 +50,20 @@ Rewrite name_norm_of_moments(Value x, const Usage& /*usage*/) {
   return norm(*match, true);
 }
 
+/// d / sqrt(mean(d²) - mean(d)² + epsilon) with d = x - mean(x), whose mean is 0  →  Norm
+Rewrite name_norm_of_shifted_moments(Value x, const Usage& /*usage*/) {
+  static const Pattern deviation = Pattern::any(source) - mean(Pattern::any(source), first_reduction);
+  static const Pattern residue = mean(deviation, third_reduction);
+  static const Pattern variance = mean(deviation * deviation, second_reduction) - residue * residue;
+  static const Pattern pattern = standardised(deviation, variance | Pattern(Fn::max, {variance, 0}));
+  const auto match = pattern.match(x);
+  if (!match) return {};
+  for (const Slot other : {second_reduction, third_reduction}) {
+    if (axes_of((*match)[first_reduction]) != axes_of((*match)[other])) return decline("the axes differ");
+  }
+  return norm(*match, true);
+}
+
 /// norm(x - mean(x))  →  a centred Norm of x
 Rewrite centre_norm(Value x, const Usage& /*usage*/) {
   static const Pattern pattern = Pattern::any(source) - mean(Pattern::any(source), first_reduction);
@@ -58,6 +72,19 @@ Rewrite centre_norm(Value x, const Usage& /*usage*/) {
   if (!match) return {};
   if (axes_of((*match)[first_reduction]) != op->axes) return decline("the axes differ");
   return x.graph().add(Norm{op->axes, op->epsilon, true}, {(*match)[source]});
+}
+
+/// x * gain + (shift - mean(x) * gain)  →  (x - mean(x)) * gain + shift, from TensorFlow's way of writing a norm
+Rewrite centre_before_scaling(Value x, const Usage& /*usage*/) {
+  static const Pattern centre = mean(Pattern::any(source), first_reduction);
+  static const Pattern factor = Pattern::any(gain);
+  static const Pattern negated = Pattern(Fn::neg, {centre}) * factor;
+  static const Pattern pattern = Pattern::any(source) * factor +
+                                 (negated | (negated + Pattern::any(shift)) | (Pattern::any(shift) - centre * factor));
+  const auto match = pattern.match(x);
+  if (!match) return {};
+  const Value scaled = ((*match)[source] - (*match)[first_reduction]) * (*match)[gain];
+  return (*match)[shift] ? scaled + (*match)[shift] : scaled;
 }
 
 /// exp(x) / sum(exp(x))  →  Softmax, and x - log(sum(exp(x))) likewise
@@ -88,6 +115,8 @@ Rewrite drop_softmax_shift(Value x, const Usage& /*usage*/) {
 Rules norms() {
   return {{"RMS norm", name_rms_norm},
           {"norm from moments", name_norm_of_moments},
+          {"norm from shifted moments", name_norm_of_shifted_moments},
+          {"centring before scaling", centre_before_scaling},
           {"centred norm", centre_norm},
           {"softmax", name_softmax},
           {"softmax without its shift", drop_softmax_shift}};

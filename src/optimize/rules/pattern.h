@@ -12,7 +12,7 @@
 namespace kiln::rules {
 
 /// The value that each slot of a pattern stands for. A slot of an alternative that was not taken is empty.
-using Match = std::array<Value, 6>;
+using Match = std::array<Value, 7>;
 
 class Pattern {
  public:
