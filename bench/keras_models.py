@@ -63,7 +63,7 @@ def seeded(make: Callable[[], Any], side: int) -> Any:
         model(images(4, side, seed=1), training=True)
     for norm in norms:
         variance = norm.moving_variance.numpy()
-        norm.moving_variance.assign(variance + variance.mean())  # A channel that hardly varies would magnify rounding.
+        norm.moving_variance.assign(variance + variance.mean() / 20)  # A channel that hardly varies would magnify rounding.
     return model
 
 

@@ -94,6 +94,18 @@ TEST(Padding, JoinsAConvolutionOnlyIfItIsZero) {
   EXPECT_EQ(net.outline({average(padded(0), 2, 0, Pool::Kind::max)}), "Concat Concat Pool");
 }
 
+TEST(Padding, JoinsAMaxPoolOnlyIfItCannotWin) {
+  Sample net;
+  const Value x = apply(Fn::max, {net.input({2, 2, 4, 4}), net.reals({}, {0})});
+  const auto pooled = [&](int64_t rows) {
+    const Value zero = scalar(x, 0);
+    const Value tall = concat({broadcast_to(zero, {2, 2, rows, 4}), x}, 2);
+    return average(concat({tall, broadcast_to(zero, {2, 2, 4 + rows, 1})}, 3), 2, 0, Pool::Kind::max);
+  };
+  EXPECT_EQ(net.outline({pooled(1)}), "Map Pool");
+  EXPECT_EQ(net.outline({pooled(2)}), "Map Concat Concat Pool");
+}
+
 TEST(Pooling, OverTheWholeMapIsAMean) {
   Sample net;
   EXPECT_EQ(net.outline({average(net.input({1, 2, 3, 3}), 3)}), "Reduce");

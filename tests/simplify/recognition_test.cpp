@@ -58,6 +58,12 @@ TEST(Norms, AreNamedOverAnyAxes) {
       EXPECT_EQ(net.simplified({y}), "Norm");
     }
     EXPECT_EQ(net.simplified({net.weights({5}) * d / call(Fn::sqrt, variance + 0.1)}), "Norm {mul(x0, x1)}");
+    // As TensorFlow and Keras write it.
+    for (const Value spread : {variance, variance - mean(d, axes) * mean(d, axes)}) {
+      const Value gain = scalar(x, 1) / call(Fn::sqrt, spread + 0.1) * net.weights({5});
+      EXPECT_EQ(net.outline({x * gain + (net.weights({5}) - centre * gain)}), "Norm Map");
+      EXPECT_EQ(net.outline({x * gain + call(Fn::neg, centre) * gain}), "Norm Map");
+    }
   }
 }
 

@@ -14,4 +14,5 @@ def assert_close(got, want, most_error=2e-4):
     """Against how much the samples differ, so that a model which ignores its input does not pass."""
     want = np.asarray(want)
     assert (got.dtype, got.shape) == (want.dtype, want.shape)
-    assert np.linalg.norm(got - want) < most_error * np.linalg.norm(want - want.mean(axis=0))
+    error, spread = np.linalg.norm(got - want), np.linalg.norm(want - want.mean(axis=0))
+    assert error < most_error * spread, f"off by {error}, where samples differ by {spread} of {np.linalg.norm(want)}"

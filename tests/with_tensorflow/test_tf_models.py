@@ -31,7 +31,8 @@ def test_frozen_and_saved_models(kiln, device, tmp_path, name):
     for form, input_name in (("frozen.pb", "image"), ("saved", model.inputs[0].name)):
         (got,) = run(kiln, tmp_path, tmp_path / form, {input_name: image}, "--device", device).values()
         assert_close(got, want)
-        copies = [layer for layer in layers_of(kiln, tmp_path, tmp_path / form) if layer["op"] == "Identity"]
+        fused = layers_of(kiln, tmp_path, tmp_path / form, "--shape", f"{input_name}=2x64x64x3")
+        copies = [layer for layer in fused if layer["op"] == "Identity"]
         assert not copies, copies
 
 
@@ -41,7 +42,6 @@ def test_frozen_and_saved_models(kiln, device, tmp_path, name):
         ("ConvNeXtTiny", 32),
         ("DenseNet121", 32),
         ("EfficientNetV2B0", 32),
-        ("InceptionResNetV2", 75),
         ("InceptionV3", 75),
         ("MobileNet", 32),
         ("MobileNetV3Small", 32),

@@ -7,22 +7,48 @@
 namespace kiln::rules {
 namespace {
 
-/// conv(concat(zeros, x, zeros))  →  a padded conv(x)
-Rewrite absorb_zero_padding(Value x, const Usage& /*usage*/) {
-  const auto* joined = x.as<Conv>() != nullptr ? x.input(0).as<Concat>() : nullptr;
+/// The x of concat(zeros, x, zeros) along a spatial axis, with the zeros added to the window's padding; or null.
+Value without_zero_margins(Value padded, Window& window) {
+  const auto* joined = padded.as<Concat>();
   if (joined == nullptr || joined->axis < 2) return {};
-  Conv op = *x.as<Conv>();
   Value middle;
-  for (const Value part : x.input(0).node().inputs) {
+  for (const Value part : padded.node().inputs) {
     if (number(part) == 0) {
-      (middle ? op.window.after : op.window.before)[joined->axis - 2] += part.dim(joined->axis);
+      (middle ? window.after : window.before)[joined->axis - 2] += part.dim(joined->axis);
     } else if (middle) {
       return {};
     } else {
       middle = part;
     }
   }
+  return middle;
+}
+
+/// conv(concat(zeros, x, zeros))  →  a padded conv(x)
+Rewrite absorb_zero_padding(Value x, const Usage& /*usage*/) {
+  if (x.as<Conv>() == nullptr) return {};
+  Conv op = *x.as<Conv>();
+  const Value middle = without_zero_margins(x.input(0), op.window);
   return middle ? x.graph().add(op, {middle, x.input(1)}) : Value();
+}
+
+/// max_pool(concat(zeros, relu(x), zeros))  →  a padded max_pool(relu(x)), since no zero can win
+Rewrite pad_in_max_pool(Value x, const Usage& /*usage*/) {
+  const auto* pool = x.as<Pool>();
+  if (pool == nullptr || pool->kind != Pool::Kind::max || pool->ceil) return {};
+  Pool op = *pool;
+  Value inner = x.input(0);
+  for (Window wider = op.window; const Value middle = without_zero_margins(inner, wider); op.window = wider)
+    inner = middle;
+  const auto [fn, args] = call_of(inner);
+  if (inner == x.input(0) || fn != Fn::max || (number(args[0]) != 0 && number(args[1]) != 0)) return {};
+  for (int axis = 0; axis < op.window.rank(); ++axis) {
+    const bool narrow = provably_at_most(max(op.window.before[axis], op.window.after[axis]), op.window.size[axis] - 1);
+    if (!narrow || op.window.dilation[axis] != 1 || !provably_at_most(1, inner.dim(axis + 2))) {
+      return decline("a window may hold nothing but padding");
+    }
+  }
+  return x.graph().add(op, {inner});
 }
 
 const Window* plain_average(Value x) {
@@ -71,6 +97,7 @@ Rewrite average_first(Value x, const Usage& usage) {
 
 Rules windows() {
   return {{"padding in a convolution", absorb_zero_padding},
+          {"padding in a max pool", pad_in_max_pool},
           {"pool as mean", pool_as_mean},
           {"average before a 1x1 convolution", average_first}};
 }
