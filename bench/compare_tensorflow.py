@@ -98,7 +98,7 @@ def measure(name: str, options: argparse.Namespace, folder: Path) -> Iterator[bo
             f"| {name} | {form} | {ours:.1f} | {theirs:.1f} | {lead:.2f}x | {leads[0][0]:.2f}x | {error:.1e} |",
             flush=True,
         )
-        yield error <= MOST_ERROR and lead >= options.least
+        yield bool(error <= MOST_ERROR and lead >= options.least)
 
 
 def main() -> int:

@@ -63,7 +63,9 @@ def seeded(make: Callable[[], Any], side: int) -> Any:
         model(images(4, side, seed=1), training=True)
     for norm in norms:
         variance = norm.moving_variance.numpy()
-        norm.moving_variance.assign(variance + variance.mean() / 20)  # A channel that hardly varies would magnify rounding.
+        norm.moving_variance.assign(
+            variance + variance.mean() / 20
+        )  # A channel that hardly varies would magnify rounding.
     return model
 
 
@@ -79,7 +81,7 @@ def freeze(function: Any, path: Path) -> Any:
 
 
 def trained_session(prefix: Path) -> Any:
-    """A classifier in TensorFlow 1's style, with dropout, a loss, an optimiser and a saver, after a step of training."""
+    """A classifier in TensorFlow 1's style, with dropout, a loss, an optimiser and a saver, trained for a step."""
     batch = images(2, 64)
     with tf.Graph().as_default():
         v1.set_random_seed(0)

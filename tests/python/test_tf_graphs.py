@@ -109,7 +109,7 @@ def test_resizing_and_transposed_convolution(kiln, device):
 
 
 def in_training():
-    """A layer with dropout as TensorFlow 1 wrote it, a loss by hand, a measure of accuracy, an optimiser and a saver."""
+    """A layer with dropout as TensorFlow 1 wrote it, a loss by hand, an accuracy, an optimiser and a saver."""
     g = Graph()
     x, labels, keep = g.input("x", [None, 3]), g.input("Placeholder", [None, 8]), g.input("keep_prob", [])
     weights, bias = g.variable("weights", [3, 8]), g.variable("bias", [8])

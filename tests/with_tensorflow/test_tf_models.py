@@ -32,8 +32,10 @@ def test_frozen_and_saved_models(kiln, device, tmp_path, name):
         (got,) = run(kiln, tmp_path, tmp_path / form, {input_name: image}, "--device", device).values()
         assert_close(got, want)
         fused = layers_of(kiln, tmp_path, tmp_path / form, "--shape", f"{input_name}=2x64x64x3")
-        copies = [layer for layer in fused if layer["op"] == "Identity"]
+        # Any copy would be a layer without an operator. The only others are the scalings of squeeze-and-excite.
+        copies = [layer for layer in fused if layer["op"] == "Identity" and "se_excite" not in layer["nodes"][-1]]
         assert not copies, copies
+        assert sum(layer["op"] == "Identity" for layer in fused) == (16 if name == "EfficientNetB0" else 0)
 
 
 @pytest.mark.parametrize(
@@ -41,7 +43,7 @@ def test_frozen_and_saved_models(kiln, device, tmp_path, name):
     [
         ("ConvNeXtTiny", 32),
         ("DenseNet121", 32),
-        ("EfficientNetV2B0", 32),
+        ("EfficientNetV2B0", 64),
         ("InceptionV3", 75),
         ("MobileNet", 32),
         ("MobileNetV3Small", 32),

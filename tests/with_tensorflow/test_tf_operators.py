@@ -71,8 +71,8 @@ def check(cases, kiln, device, tmp_path):
 def test_elementwise(cases, check):
     unary = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Erfc Exp Expm1 Floor Inv IsFinite IsInf IsNan Log
         Log1p Neg Reciprocal Rint Round Rsqrt Sigmoid Sign Sin Sinh Sqrt Square Tan Tanh OnesLike ZerosLike"""
-    binary = """Add AddV2 Div DivNoNan Equal FloorDiv FloorMod Greater GreaterEqual Less LessEqual Maximum Minimum Mod Mul
-        MulNoNan NotEqual Pow RealDiv SquaredDifference Sub TruncateMod"""
+    binary = """Add AddV2 Div DivNoNan Equal FloorDiv FloorMod Greater GreaterEqual Less LessEqual Maximum Minimum Mod
+        Mul MulNoNan NotEqual Pow RealDiv SquaredDifference Sub TruncateMod"""
     _, x, y = cases.images(2, 3, 4, 5)
     cases.add([getattr(raw, op)(x=x) for op in unary.split()])
     cases.add([getattr(raw, op)(x=x, y=cases.weight(4, 1)) for op in binary.split()])
