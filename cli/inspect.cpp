@@ -112,7 +112,9 @@ void report_tunings(Report& report, const PlanData& plan) {
     std::vector<Json> groups;
     for (const Group& group : schedule.groups) {
       const std::vector<Tuning::Pick>& picks = tuning.picks[groups.size()];
-      const auto kernel = [](const Tuning::Pick& pick) { return pick.kernel; };
+      const auto kernel = [](const Tuning::Pick& pick) {
+        return pick.covers == 1 ? pick.kernel : strf("{} (with the next {})", pick.kernel, pick.covers - 1);
+      };
       const std::string output = Type{group.output.dtype, group.output.shape}.text();
       rows.push_back({std::string(name_of(group.op)), output, join(picks, " | ", kernel), short_name(group.origin)});
       groups.push_back(Json::object({{"nodes", node_names(group.origin)},

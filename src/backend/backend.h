@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -46,7 +47,10 @@ class Target {
   virtual std::string architecture() const = 0;
   /// Changes whenever the kernels do, which retires cached timings and stored schedules.
   virtual std::string revision() const = 0;
-  /// Worth trying, the likeliest winner first. The last is the general kernel, which applies to all sizes.
+  /// A quick look at neighbouring groups: whether it may have kernels for them as a chain.
+  virtual bool may_chain(std::span<const Group> /*groups*/) const { return false; }
+  /// Worth trying, the likeliest winner first. The last is the general kernel, which applies to all sizes; but a chain
+  /// has none, and may have no candidates at all.
   virtual std::vector<Candidate> candidates(const Group& group, const CandidateOptions& options) const = 0;
   /// Compiles in parallel whatever is not compiled yet, keeps it, and returns the code that these kernels need.
   virtual Code compile(const std::vector<KernelChoice>& kernels, const Log& log) = 0;
@@ -71,12 +75,29 @@ class Weights {
                                   const std::function<void(std::byte*)>& fill) = 0;
 };
 
+/// Bytes of device memory.
+struct Region {
+  const std::byte* data = nullptr;
+  size_t bytes = 0;
+};
+
 /// A group with its sizes and addresses settled. `data` points at element 0, the offset included.
 struct Arguments {
   std::vector<Strided> inputs;  ///< Operands, then extras. One that the kernel packs has no data.
   Strided output;               ///< Never empty: such groups are skipped.
   std::byte* scratch = nullptr;
   Bindings sizes;
+  std::vector<Strided> earlier;  ///< The further `views` of a chain.
+
+  // Hints, which change no result.
+  std::vector<Region> upcoming;  ///< Constants that the next kernels read, to be fetched into the cache.
+  bool backwards = false;        ///< The end of its input is the part that is still in the cache.
+
+  /// By its place in `Group::views`.
+  const Strided& view(size_t number) const {
+    if (number <= inputs.size()) return number < inputs.size() ? inputs[number] : output;
+    return earlier.at(number - inputs.size() - 1);
+  }
 };
 
 /// A kernel with its arguments. Only the back end that made it knows what is inside.
@@ -89,7 +110,7 @@ class Launch {
 class Kernel {
  public:
   virtual ~Kernel() = default;
-  /// Whether it holds its own copy of this constant input.
+  /// Whether it holds its own copy of this constant input, given by its place in `Group::views`.
   virtual bool packs(size_t /*input*/) const { return false; }
   /// The guard: whether it is right for these sizes.
   virtual bool applies(const Bindings& /*sizes*/) const { return true; }

@@ -1,5 +1,7 @@
 #include "backend/schedule.h"
 
+#include <algorithm>
+#include <iterator>
 #include <numeric>
 
 #include "core/error.h"
@@ -25,6 +27,14 @@ double count(const Shape& shape, const Bindings& sizes) { return static_cast<dou
 
 }  // namespace
 
+double View::bytes(const Bindings& sizes) const {
+  auto total = static_cast<double>(size_of(dtype));
+  for (int axis = 0; axis < rank(); ++axis) {
+    if (strides[axis] != 0) total *= static_cast<double>(shape[axis].evaluate(sizes));
+  }
+  return total;
+}
+
 int64_t offset_alignment(const View& view) {
   return std::gcd<int64_t>(16, view.offset.known_factor() * static_cast<int64_t>(size_of(view.dtype)));
 }
@@ -40,12 +50,46 @@ DType Group::result_dtype() const {
   return computed_as(operands.at(0).dtype);
 }
 
+std::vector<const View*> Group::views() const {
+  std::vector<const View*> all;
+  for (size_t i = 0; i < input_count(); ++i) all.push_back(&input(i));
+  all.push_back(&output);
+  for (const Group& group : earlier) std::ranges::copy(group.views(), std::back_inserter(all));
+  return all;
+}
+
+const Group* Group::writer_of(const View& view) const {
+  const auto found = std::ranges::find(earlier, view.buffer, [](const Group& group) { return group.output.buffer; });
+  return found == earlier.end() ? nullptr : &*found;
+}
+
+std::vector<Group> Group::links() const {
+  std::vector<Group> all = earlier;
+  all.push_back(*this);
+  all.back().earlier.clear();
+  return all;
+}
+
 std::string Group::signature() const {
-  return strf("{} {}({}) | {} ({}) -> {}", name_of(precision), describe(op), join(operands, ", ", view_signature),
-              epilogue.text(), join(extras, ", ", view_signature), view_signature(output));
+  std::string text =
+      strf("{} {}({}) | {} ({}) -> {}", name_of(precision), describe(op), join(operands, ", ", view_signature),
+           epilogue.text(), join(extras, ", ", view_signature), view_signature(output));
+  if (earlier.empty()) return text;
+  for (const Group& group : earlier)
+    text += strf(" after {}{}", group.transient ? "transient " : "", group.signature());
+  for (const View* view : views()) {
+    const Group* writer = writer_of(*view);
+    text += writer == nullptr ? " -" : strf(" {}+{}", writer - earlier.data(), view->offset.text());
+  }
+  return text;
 }
 
 double Group::flops(const Bindings& sizes) const {
+  if (!earlier.empty()) {
+    double total = 0;
+    for (const Group& link : links()) total += link.flops(sizes);
+    return total;
+  }
   const double outputs = count(output.shape, sizes);
   const auto filter = [&] { return count({operands[1].shape.begin() + 1, operands[1].shape.end()}, sizes); };
   if (std::holds_alternative<MatMul>(op)) return 2 * outputs * count({operands[0].shape.back()}, sizes);
@@ -58,18 +102,14 @@ double Group::flops(const Bindings& sizes) const {
 }
 
 double Group::bytes(const Bindings& sizes) const {
-  const auto touched = [&](const View& view) {
-    auto total = static_cast<double>(size_of(view.dtype));
-    for (int axis = 0; axis < view.rank(); ++axis) {
-      if (view.strides[axis] != 0) total *= static_cast<double>(view.shape[axis].evaluate(sizes));
-    }
-    return total;
-  };
-  double total = touched(output);
+  double total = output.bytes(sizes);
   for (size_t i = 0; i < input_count(); ++i) {
     const bool table = i == 0 && std::holds_alternative<Gather>(op);
-    total += table ? count(output.shape, sizes) * static_cast<double>(size_of(input(i).dtype)) : touched(input(i));
+    total += table ? count(output.shape, sizes) * static_cast<double>(size_of(input(i).dtype)) : input(i).bytes(sizes);
   }
+  for (const Group& group : earlier) total += group.bytes(sizes) + (group.transient ? 0 : group.output.bytes(sizes));
+  if (earlier.empty()) return total;
+  for (const View* view : views()) total -= writer_of(*view) != nullptr ? view->bytes(sizes) : 0;
   return total;
 }
 

@@ -28,6 +28,8 @@ struct View {
   bool constant = false;  ///< Known at load, so a kernel may pack it, or read it before earlier kernels end.
 
   int rank() const { return static_cast<int>(shape.size()); }
+  /// Of its distinct elements.
+  double bytes(const Bindings& sizes) const;
   bool operator==(const View&) const = default;
 };
 
@@ -41,6 +43,9 @@ struct View {
 /// A view's type is how it is stored. Among f16, bf16 and f32 it may differ from the type that the epilogue names and
 /// from that of the other operands; all three are read into FP32, and rounded once when they are stored.
 /// The output overlaps no input, and none of its elements is written twice.
+///
+/// A *chain* is a group with `earlier` ones, all for one kernel to run. Each of those fills a whole buffer, which a
+/// later one reads. A schedule holds no chains.
 struct Group {
   Op op;
   std::vector<View> operands;
@@ -50,18 +55,27 @@ struct Group {
   /// With anything but `fp32`, a product may round its FP32 operands to TF32.
   Precision precision = Precision::fp32;
   Origin origin;
+  bool transient = false;  ///< Of an earlier group: only the chain reads its output, so that has no memory.
+  std::vector<Group> earlier;
 
   /// Operands, then extras.
   size_t input_count() const { return operands.size() + extras.size(); }
   const View& input(size_t number) const {
     return number < operands.size() ? operands[number] : extras.at(number - operands.size());
   }
+  /// The inputs, the output, and then the same for each earlier group. Kernels know views by their place here.
+  std::vector<const View*> views() const;
+  /// The earlier group that writes the view's buffer, if any.
+  const Group* writer_of(const View& view) const;
+  bool has_memory(const View& view) const { return writer_of(view) == nullptr || !writer_of(view)->transient; }
+  /// The groups of a chain, each by itself and in the order in which they run.
+  std::vector<Group> links() const;
   /// The type in which `op` gives its result.
   DType result_dtype() const;
   /// All that a kernel depends on, and nothing else: groups with one signature share their tuning and their code.
   /// Of an offset it holds only the alignment.
   std::string signature() const;
-  /// Multiplications and additions of the main operator, computed directly.
+  /// Multiplications and additions of the main operators, computed directly.
   double flops(const Bindings& sizes) const;
   /// Every distinct element read or written, once.
   double bytes(const Bindings& sizes) const;

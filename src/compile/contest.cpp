@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <sstream>
 #include <utility>
 
 #include "runtime/scheduling.h"
@@ -22,6 +23,11 @@ constexpr double sample_seconds = 300e-6;
 constexpr int most_repeats = 16;
 /// How far behind the best a kernel may be, after each turn, and stay in the race.
 constexpr std::array margins{2.0, 1.5, 1.2};
+/// Those within this margin, at most so many, get another chance in the whole run.
+constexpr double close_behind = 1.25;
+constexpr size_t most_placings = 5;
+/// For a general kernel that stands in without a race.
+constexpr double untimed_seconds = 1e3;
 /// Slow kernels need few turns, since each of their runs already averages the noise.
 constexpr double seconds_per_effort = 0.4;
 /// A trial for a GPU makes its data on the host, which may grant more memory than it has and end the process later.
@@ -60,6 +66,20 @@ std::vector<Candidate> shortlist(const std::vector<Candidate>& candidates, int e
   return chosen;
 }
 
+/// From all that were timed, the fastest first.
+std::vector<Outcome::Placing> leaders(const std::vector<Outcome::Placing>& all) {
+  std::vector<Outcome::Placing> kept;
+  bool has_ours = false;
+  for (const Outcome::Placing& each : all) {
+    const bool ours = !is_vendor(each.kernel);
+    if ((kept.size() < most_placings && each.seconds <= close_behind * all[0].seconds) || (ours && !has_ours)) {
+      kept.push_back(each);
+      has_ours = has_ours || ours;
+    }
+  }
+  return kept;
+}
+
 }  // namespace
 
 struct Contest::Entrant {
@@ -76,30 +96,53 @@ Contest::Contest(const Group& group, Bindings sizes, const ContestRules& rules, 
                   target.revision(), group.signature(),
                   join(sizes_, " ", [](const auto& size) { return strf("{}={}", size.first, size.second); }));
   const bool timed = device != nullptr && rules.effort > 0;
-  if (const std::optional<std::string> known = timed ? cache.find(outcome_key()) : std::nullopt) {
-    const size_t first = known->find('\t');
-    const size_t last = known->rfind('\t');
-    outcome_ = {known->substr(0, first), known->substr(first + 1, last - first - 1), known->substr(last + 1)};
-    if (first != last && !cache.find(bar_key(outcome_.winner)) && !cache.find(bar_key(outcome_.generated))) return;
-  }
+  if (timed && recall()) return;
 
   std::vector<Candidate> candidates = target.candidates(group, {sizes_, rules.vendor_libraries});
-  ensure(!candidates.empty(), "a group has no kernel");
-  const std::string general = candidates.back().name;
+  const bool chain = !group.earlier.empty();
+  ensure(chain || !candidates.empty(), "a group has no kernel");
+  outcome_ = {{}, chain ? "" : candidates.back().name};
   std::erase_if(candidates,
-                [&](const Candidate& each) { return each.name != general && cache.find(bar_key(each.name)); });
-  outcome_ = {candidates[0].name, std::ranges::find_if_not(candidates, is_vendor, &Candidate::name)->name, general};
+                [&](const Candidate& each) { return each.name != outcome_.general && cache.find(bar_key(each.name)); });
+  if (candidates.empty()) return;
+  const auto ours = std::ranges::find_if_not(candidates, is_vendor, &Candidate::name);
+  if (ours != candidates.begin()) outcome_.ranking.push_back({candidates[0].name, ours->seconds});
+  outcome_.ranking.push_back({ours->name, ours->seconds});
   if (!timed) {
     std::string().swap(problem_);  // A large graph may have a contest for every node.
     return;
   }
 
-  shortlist_ = shortlist(candidates, rules.effort, device->is_host());
+  shortlist_ = shortlist(candidates, rules.effort, device->is_host() || chain);
   double growth = 1;
   for (const Candidate& each : shortlist_) {
     growth = std::max({growth, each.error_growth, is_vendor(each.name) ? vendor_growth : 1});
   }
   specimen_ = std::make_unique<Specimen>(group, sizes_, growth, target);
+}
+
+bool Contest::recall() {
+  const std::optional<std::string> known = cache_.find(outcome_key());
+  if (!known) return false;
+  std::istringstream fields(*known);
+  std::getline(fields, outcome_.general, '\t');
+  std::string kernel;
+  for (int64_t picoseconds = 0; std::getline(fields, kernel, '\t') && fields >> picoseconds; fields.ignore()) {
+    if (cache_.find(bar_key(kernel))) return false;
+    outcome_.ranking.push_back({kernel, static_cast<double>(picoseconds) / 1e12});
+  }
+  return !outcome_.ranking.empty() || !group_.earlier.empty();
+}
+
+void Contest::remember() {
+  std::string line = outcome_.general;
+  for (auto& [kernel, seconds] : outcome_.ranking) {
+    // What follows from the times must not depend on whether they come from the cache.
+    const int64_t picoseconds = std::llround(seconds * 1e12);
+    seconds = static_cast<double>(picoseconds) / 1e12;
+    line += strf("\t{}\t{}", kernel, picoseconds);
+  }
+  cache_.store(outcome_key(), line + "\t");
 }
 
 std::vector<KernelChoice> Contest::kernels() const {
@@ -129,19 +172,24 @@ void Contest::run(Queue& queue, const Log& log) {
     return;
   }
   std::vector<Entrant> entrants = admit(*trial, log);
-  if (!entrants.empty() && shortlist_.size() > 1) race(entrants, queue);
+  // On a GPU even a lone kernel's time counts, against that of a chain.
+  if (!entrants.empty() && (shortlist_.size() > 1 || !device_->is_host())) race(entrants, queue);
 
   std::ranges::stable_sort(entrants, {}, &Entrant::seconds);
-  const auto ours =
-      std::ranges::find_if(entrants, [](const Entrant& each) { return !is_vendor(each.candidate->name); });
-  outcome_.winner = entrants.empty() ? outcome_.general : entrants[0].candidate->name;
-  outcome_.generated = ours == entrants.end() ? outcome_.general : ours->candidate->name;
+  std::vector<Outcome::Placing> all;
+  all.reserve(entrants.size() + 1);
+  for (const Entrant& each : entrants)
+    all.push_back({each.candidate->name, std::isinf(each.seconds) ? each.candidate->seconds : each.seconds});
+  if (group_.earlier.empty() && std::ranges::all_of(all, is_vendor, &Outcome::Placing::kernel)) {
+    all.push_back({outcome_.general, untimed_seconds});
+  }
+  outcome_.ranking = leaders(all);
   for (const Entrant& entrant : entrants) {
     log.debug(strf("{}: {}: estimated {:.2f} us, {}", title(), entrant.candidate->name,
                    entrant.candidate->seconds * 1e6,
                    std::isinf(entrant.seconds) ? "the only one" : strf("took {:.2f} us", entrant.seconds * 1e6)));
   }
-  cache_.store(outcome_key(), strf("{}\t{}\t{}", outcome_.winner, outcome_.generated, outcome_.general));
+  remember();
 }
 
 std::vector<Contest::Entrant> Contest::admit(Trial& trial, const Log& log) {
@@ -232,7 +280,7 @@ void Contest::blaming(const std::string& kernel, const std::function<void()>& wo
 }
 
 std::string Contest::outcome_key() const {
-  return strf("{}\neffort {} vendors {}", problem_, rules_.effort, rules_.vendor_libraries);
+  return strf("{}\nranking at effort {} vendors {}", problem_, rules_.effort, rules_.vendor_libraries);
 }
 
 std::string Contest::bar_key(const std::string& kernel) const { return strf("{}\nbars {}", problem_, kernel); }
@@ -241,7 +289,8 @@ std::string Contest::title() const {
   const auto text = [&](const View& view) {
     return strf("{}[{}]", name_of(view.dtype), join(evaluate(view.shape, sizes_), ","));
   };
-  return strf("{} {} -> {}", name_of(group_.op), join(group_.operands, " ", text), text(group_.output));
+  const auto call = [&](const Group& link) { return strf("{} {}", name_of(link.op), join(link.operands, " ", text)); };
+  return strf("{} -> {}", join(group_.links(), " + ", call), text(group_.output));
 }
 
 }  // namespace kiln

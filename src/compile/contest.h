@@ -18,9 +18,14 @@ struct ContestRules {
 };
 
 struct Outcome {
-  std::string winner;
-  std::string generated;  ///< The best that needs no vendor library; the winner, if that needs none.
-  std::string general;
+  struct Placing {
+    std::string kernel;
+    double seconds = 0;  ///< Estimated, if it was not timed.
+  };
+
+  /// The winner and those close behind it, and the best that needs no vendor library. Only a chain's can be empty.
+  std::vector<Placing> ranking;
+  std::string general;  ///< Empty for a chain.
 };
 
 class Contest {
@@ -34,6 +39,7 @@ class Contest {
   std::vector<KernelChoice> kernels() const;
   /// Verifies the shortlist, times those that pass, and tells the cache.
   void run(Queue& queue, const Log& log);
+  const Bindings& sizes() const { return sizes_; }
   const Outcome& outcome() const { return outcome_; }
 
  private:
@@ -41,6 +47,8 @@ class Contest {
   std::vector<Entrant> admit(Trial& trial, const Log& log);
   void race(std::vector<Entrant>& entrants, Queue& queue);
   void blaming(const std::string& kernel, const std::function<void()>& work);
+  bool recall();
+  void remember();
   std::string outcome_key() const;
   std::string bar_key(const std::string& kernel) const;
   std::string title() const;

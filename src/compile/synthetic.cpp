@@ -145,4 +145,11 @@ ErrorModel error_model(const Group& group, const Bindings& sizes, double growth)
   return {};
 }
 
+ErrorModel inherited_error(const Group& link) {
+  const double unit = link.output.dtype == DType::bf16                     ? 8 * narrow_error
+                      : is_narrow(link) || link.output.dtype == DType::f16 ? narrow_error
+                                                                           : 64 * summing_error;
+  return {2 * unit, unit};
+}
+
 }  // namespace kiln

@@ -15,4 +15,8 @@ Tensor synthetic_data(const Group& group, size_t input, const Bindings& sizes, i
 /// For that data. `growth` is as in Candidate.
 ErrorModel error_model(const Group& group, const Bindings& sizes, double growth);
 
+/// What the later links of a chain inherit from this one, if its values are at most 1: a kernel may round them to a
+/// neighbour, or not at all.
+ErrorModel inherited_error(const Group& link);
+
 }  // namespace kiln

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "compile/synthetic.h"
 #include "reference/group.h"
@@ -50,53 +51,101 @@ std::string general_kernel(const Target& target, const Group& group, const Bindi
   return candidates.back().name;
 }
 
+/// Of a few elements: their row-major positions, and their places in the buffer.
+std::pair<Ints, Ints> samples_of(const View& view, const Bindings& sizes) {
+  const Strided layout = runtime::resolve(view, nullptr, sizes);
+  const int64_t count = element_count(layout.shape);
+  Ints positions;
+  Ints places;
+  for (int64_t i = 0; i < std::min(count, sample_count); ++i) {
+    // The first, the last, and others spread by the golden ratio.
+    const double spread = std::fmod(static_cast<double>(i) * 0.6180339887, 1) * static_cast<double>(count);
+    positions.push_back(count <= sample_count ? i : i == 1 ? count - 1 : static_cast<int64_t>(spread));
+    places.push_back(view.offset.value());
+    int64_t rest = positions.back();
+    for (size_t axis = layout.shape.size(); axis-- > 0; rest /= layout.shape[axis]) {
+      places.back() += rest % layout.shape[axis] * layout.strides[axis];
+    }
+  }
+  return {positions, places};
+}
+
+/// The magnitude of what earlier links write is known only once they have run, so it comes in as one more extra.
+void scale_bounds(Group& bounding, int buffer) {
+  bounding.extras.push_back({buffer, DType::f32, bounding.output.shape, Shape(bounding.output.shape.size(), 0)});
+  Expr& expr = bounding.epilogue;
+  const int bound = static_cast<int>(expr.steps().size()) - 1;
+  expr = expr.rooted_at(expr.apply(Fn::mul, bound, expr.input(static_cast<int>(bounding.extras.size()), DType::f32)));
+}
+
 }  // namespace
 
 Specimen::Specimen(const Group& original, Bindings sizes, double growth, const Target& target)
     : group_(original), sizes_(std::move(sizes)) {
-  for (std::vector<View>* views : {&group_.operands, &group_.extras}) {
-    for (View& view : *views) counts_.push_back(isolate(view, static_cast<int>(counts_.size()), sizes_, 0));
+  isolate_views();
+  counts_.push_back(1);
+  for (Group& group : group_.links()) {
+    Link link{std::move(group)};
+    for (size_t i = 0; i < link.group.input_count(); ++i) {
+      link.fed = link.fed || group_.writer_of(link.group.input(i)) != nullptr;
+    }
+    link.general = general_kernel(target, link.group, sizes_);
+    ErrorModel error = error_model(link.group, sizes_, growth);
+    for (size_t i = 0; link.fed && i < links_.size(); ++i) error += inherited_error(links_[i].group);
+    link.bounding = bounding_group(link.group, error);
+    if (link.bounding && link.fed) scale_bounds(*link.bounding, static_cast<int>(counts_.size()) - 1);
+    if (link.bounding) link.bounding_general = general_kernel(target, *link.bounding, sizes_);
+    links_.push_back(std::move(link));
   }
-  counts_.push_back(isolate(group_.output, static_cast<int>(counts_.size()), sizes_, guard_elements));
-  general_ = general_kernel(target, group_, sizes_);
-  bounding_ = bounding_group(group_, error_model(group_, sizes_, growth));
-  if (bounding_) bounding_general_ = general_kernel(target, *bounding_, sizes_);
+}
+
+void Specimen::isolate_views() {
+  std::map<int, std::pair<int, int64_t>> moves;  // The new buffer of what a link writes, and how far it has moved.
+  const auto isolate_link = [&](Group& link) {
+    for (std::vector<View>* views : {&link.operands, &link.extras}) {
+      for (View& view : *views) {
+        if (const auto move = moves.find(view.buffer); move != moves.end()) {
+          view.buffer = move->second.first;
+          view.offset += move->second.second;
+        } else {
+          counts_.push_back(isolate(view, static_cast<int>(counts_.size()), sizes_, 0));
+        }
+      }
+    }
+    const View before = link.output;
+    counts_.push_back(isolate(link.output, static_cast<int>(counts_.size()), sizes_, guard_elements));
+    if (&link == &group_) return;
+    moves[before.buffer] = {link.output.buffer, link.output.offset.value() - before.offset.evaluate(sizes_)};
+  };
+  std::ranges::for_each(group_.earlier, isolate_link);
+  isolate_link(group_);
 }
 
 double Specimen::activation_bytes() const {
-  double total =
-      static_cast<double>(counts_.back()) * static_cast<double>(std::max(size_of(group_.output.dtype), sizeof(float)));
-  for (size_t i = 0; i < group_.input_count(); ++i) {
-    const View& view = group_.input(i);
-    if (!view.constant) total += static_cast<double>(counts_[i]) * static_cast<double>(size_of(view.dtype));
+  double total = 0;
+  for (const Link& link : links_) {
+    for (const View* view : link.group.views()) {
+      const size_t size = std::max(size_of(view->dtype), view == &link.group.output ? sizeof(float) : 0);
+      if (!view->constant) total += static_cast<double>(counts_[view->buffer]) * static_cast<double>(size);
+    }
   }
   return total;
 }
 
 std::vector<KernelChoice> Specimen::judges() const {
-  std::vector<KernelChoice> judges{{&group_, general_}};
-  if (bounding_) judges.push_back({&*bounding_, bounding_general_});
+  std::vector<KernelChoice> judges;
+  for (const Link& link : links_) {
+    judges.push_back({&link.group, link.general});
+    if (link.bounding && !link.group.transient) judges.push_back({&*link.bounding, link.bounding_general});
+  }
   return judges;
 }
 
 Trial::Trial(const Specimen& specimen, Device& device, Queue& queue)
-    : specimen_(specimen),
-      device_(device),
-      queue_(queue),
-      weights_(buffers_, device, queue),
-      piece_(specimen.counts_.back()) {
-  if (device.is_host() && piece_ > most_held_elements) piece_ = piece_elements;
+    : specimen_(specimen), device_(device), queue_(queue), weights_(buffers_, device, queue) {
   try {
     make_inputs();
-    const size_t bytes = specimen.counts_.back() * size_of(specimen.group_.output.dtype);
-    want_ = device.allocate(bytes);
-    queue.fill(want_.get(), unwritten, bytes);
-    const Contender* general = enter(specimen.group_, specimen.general_, want_.get());
-    ensure(general != nullptr, "a general kernel cannot run");
-    run(*general);
-    check_general();
-    set_aside(want_, spilled_want_, size_of(specimen.group_.output.dtype));
-    if (specimen.bounding_) measure_bounds(*specimen.bounding_);
+    for (const Specimen::Link& link : specimen.links_) run_general(link);
   } catch (...) {
     drain();
     throw;
@@ -113,42 +162,77 @@ void Trial::drain() noexcept {
 }
 
 void Trial::make_inputs() {
-  const Group& group = specimen_.group_;
-  for (size_t i = 0; i < group.input_count(); ++i) {
-    const int64_t count = specimen_.counts_[i];
-    buffers_.push_back(
-        {Buffer::Role::constant, group.input(i).dtype, count, synthetic_data(group, i, specimen_.sizes_, count)});
-  }
+  buffers_.resize(specimen_.counts_.size());
   inputs_.resize(buffers_.size());
+  for (const Specimen::Link& link : specimen_.links_) {
+    for (size_t i = 0; i < link.group.input_count(); ++i) {
+      const View& view = link.group.input(i);
+      if (specimen_.group_.writer_of(view) != nullptr) continue;
+      const int64_t count = specimen_.counts_[view.buffer];
+      buffers_[view.buffer] = {Buffer::Role::constant, view.dtype, count,
+                               synthetic_data(link.group, i, specimen_.sizes_, count)};
+    }
+  }
+}
+
+void Trial::run_general(const Specimen::Link& link) {
+  const View& output = link.group.output;
+  Result& result = results_.emplace_back();
+  result.dtype = output.dtype;
+  result.buffer = output.buffer;
+  result.piece = result.count = specimen_.counts_[output.buffer];
+  const bool last = &link == &specimen_.links_.back();
+  if (device_.is_host() && last && result.count > most_held_elements) result.piece = piece_elements;
+  const size_t bytes = result.count * size_of(result.dtype);
+  result.want = device_.allocate(bytes);
+  queue_.fill(result.want.get(), unwritten, bytes);
+  const Contender* general = enter(link.group, link.general, &Result::want, result.want.get());
+  ensure(general != nullptr, "a general kernel cannot run");
+  run(*general);
+  // The reference would need what earlier links wrote. Such a link has a trial of its own.
+  if (!link.fed) check_general(link, result);
+  set_aside(result, result.want, result.spilled_want, size_of(result.dtype));
+  if (link.bounding && !link.group.transient) measure_bounds(link, result);
+  if (last) return;
+  const Tensor samples = read(result.want, result.dtype, samples_of(output, specimen_.sizes_).second);
+  for (int64_t i = 0; i < samples.count(); ++i) greatest_ = std::fmax(greatest_, std::abs(samples.real_at(i)));
 }
 
 const Contender* Trial::enter(const std::string& name) {
-  if (got_ == nullptr) got_ = device_.allocate(specimen_.counts_.back() * size_of(specimen_.group_.output.dtype));
-  return enter(specimen_.group_, name, got_.get());
+  for (size_t i = 0; i < results_.size(); ++i) {
+    Result& result = results_[i];
+    if (result.got != nullptr || specimen_.links_[i].group.transient) continue;
+    result.got = device_.allocate(result.count * size_of(result.dtype));
+  }
+  return enter(specimen_.group_, name, &Result::got, results_.back().got.get());
 }
 
-const Contender* Trial::enter(const Group& group, const std::string& name, std::byte* output) {
+const Contender* Trial::enter(const Group& group, const std::string& name, Memory Result::* side, std::byte* output) {
   const Bindings& sizes = specimen_.sizes_;
   auto contender = std::make_unique<Contender>(Contender{device_.load({&group, name}, weights_)});
   if (contender->kernel == nullptr || !contender->kernel->applies(sizes)) return nullptr;
   reserve_scratch(contender->kernel->scratch_bytes(sizes));
-  contender->arguments = {{}, runtime::resolve(group.output, output, sizes), scratch_.get(), sizes};
-  for (size_t i = 0; i < group.input_count(); ++i) {
-    const bool packed = contender->kernel->packs(i);
-    const Blob& data = buffers_[i].constant.bytes();
-    if (!packed && inputs_[i] == nullptr && device_.is_host()) {
-      inputs_[i] = std::const_pointer_cast<std::byte>(data.data);
-    } else if (!packed && inputs_[i] == nullptr) {
-      // One period crosses the bus, and the device doubles it.
-      std::byte* to = (inputs_[i] = device_.allocate(data.size)).get();
-      size_t done = std::min<size_t>(data.size, synthetic_period * size_of(buffers_[i].dtype));
-      queue_.copy(to, data.data.get(), done);
-      for (; done < data.size; done *= 2) queue_.copy(to + done, to, std::min(done, data.size - done));
-    }
-    contender->arguments.inputs.push_back(runtime::resolve(group.input(i), packed ? nullptr : inputs_[i].get(), sizes));
-  }
+  contender->arguments = runtime::arguments_for(group, *contender->kernel, sizes, [&](const View& view) {
+    if (view.buffer == group.output.buffer) return output;
+    const auto written = std::ranges::find(results_, view.buffer, &Result::buffer);
+    return written != results_.end() ? ((*written).*side).get() : input_memory(view.buffer);
+  });
+  contender->arguments.scratch = scratch_.get();
   queue_.wait();  // A kernel may read constants before earlier work has ended.
   return contenders_.emplace_back(std::move(contender)).get();
+}
+
+std::byte* Trial::input_memory(int buffer) {
+  Memory& memory = inputs_[buffer];
+  if (memory != nullptr) return memory.get();
+  const Blob& data = buffers_[buffer].constant.bytes();
+  if (device_.is_host()) return (memory = std::const_pointer_cast<std::byte>(data.data)).get();
+  // One period crosses the bus, and the device doubles it.
+  std::byte* to = (memory = device_.allocate(data.size)).get();
+  size_t done = std::min<size_t>(data.size, synthetic_period * size_of(buffers_[buffer].dtype));
+  queue_.copy(to, data.data.get(), done);
+  for (; done < data.size; done *= 2) queue_.copy(to + done, to, std::min(done, data.size - done));
+  return to;
 }
 
 void Trial::reserve_scratch(size_t bytes) {
@@ -178,102 +262,100 @@ Tensor Trial::read(const Memory& memory, DType dtype, const Ints& places) {
   return values;
 }
 
-void Trial::check_general() {
-  const Group& group = specimen_.group_;
+void Trial::check_general(const Specimen::Link& link, const Result& result) {
+  const Group& group = link.group;
   const Bindings& sizes = specimen_.sizes_;
-  const Strided output = runtime::resolve(group.output, nullptr, sizes);
-  const int64_t count = element_count(output.shape);
-  Ints positions;
-  Ints places;
-  for (int64_t i = 0; i < std::min(count, sample_count); ++i) {
-    // The first, the last, and others spread by the golden ratio.
-    const double spread = std::fmod(static_cast<double>(i) * 0.6180339887, 1) * static_cast<double>(count);
-    positions.push_back(count <= sample_count ? i : i == 1 ? count - 1 : static_cast<int64_t>(spread));
-    places.push_back(group.output.offset.value());
-    int64_t rest = positions.back();
-    for (size_t axis = output.shape.size(); axis-- > 0; rest /= output.shape[axis]) {
-      places.back() += rest % output.shape[axis] * output.strides[axis];
-    }
-  }
+  const View& output = group.output;
+  const auto [positions, places] = samples_of(output, sizes);
   std::vector<Strided> inputs;
   for (size_t i = 0; i < group.input_count(); ++i) {
+    const View& view = group.input(i);
     inputs.push_back(
-        runtime::resolve(group.input(i), static_cast<std::byte*>(buffers_[i].constant.strided().data), sizes));
+        runtime::resolve(view, static_cast<std::byte*>(buffers_[view.buffer].constant.strided().data), sizes));
   }
   const Tensor want = reference::sample(group, inputs, positions, sizes).converted(output.dtype);
-  const Tensor bounds =
-      specimen_.bounding_ ? reference::sample(*specimen_.bounding_, inputs, positions, sizes) : Tensor();
-  const Tensor got = read(want_, output.dtype, places);
+  const Tensor bounds = link.bounding ? reference::sample(*link.bounding, inputs, positions, sizes) : Tensor();
+  const Tensor got = read(result.want, output.dtype, places);
 
   const Comparison tolerance = storage_tolerance(output.dtype);
   for (int64_t i = 0; i < want.count(); ++i) {
     const double a = got.real_at(i);
     const double b = want.real_at(i);
-    double bound = specimen_.bounding_ ? bounds.real_at(i) : 0;
+    double bound = link.bounding ? bounds.real_at(i) : 0;
     if (is_floating(output.dtype)) bound += tolerance.absolute + tolerance.relative * std::abs(b);
     // The reference computes in double, and so outlasts an epilogue that overflows FP32 on this data.
     const bool overflowed = !std::isfinite(a) && (!std::isfinite(b) || !group.epilogue.is_identity());
     const bool close = a == b || overflowed || std::isnan(bound) || std::abs(a - b) <= bound;
     if (!close || (is_floating(output.dtype) && is_unwritten(got, i))) {
-      fail_internal(strf("the general kernel {} gives {} for element {}, and the reference {}, in {}",
-                         specimen_.general_, a, positions[i], b, group.signature()));
+      fail_internal(strf("the general kernel {} gives {} for element {}, and the reference {}, in {}", link.general, a,
+                         positions[i], b, group.signature()));
     }
   }
 }
 
-void Trial::measure_bounds(const Group& bounding) {
-  const size_t bytes = specimen_.counts_.back() * sizeof(float);
-  bound_ = device_.allocate(bytes);
-  queue_.fill(bound_.get(), 0, bytes);
-  const Contender* general = enter(bounding, specimen_.bounding_general_, bound_.get());
+void Trial::measure_bounds(const Specimen::Link& link, Result& result) {
+  if (link.fed) {
+    buffers_.back() = {Buffer::Role::constant, DType::f32, 1,
+                       Tensor::of_reals(DType::f32, {1}, std::vector{std::max(1.0, greatest_)})};
+    inputs_.back() = nullptr;
+  }
+  const size_t bytes = result.count * sizeof(float);
+  result.bound = device_.allocate(bytes);
+  queue_.fill(result.bound.get(), 0, bytes);
+  const Contender* general = enter(link.bounding.value(), link.bounding_general, &Result::want, result.bound.get());
   ensure(general != nullptr, "a general kernel cannot run");
   run(*general);
-  set_aside(bound_, spilled_bound_, sizeof(float));
+  set_aside(result, result.bound, result.spilled_bound, sizeof(float));
 }
 
-void Trial::set_aside(Memory& memory, std::optional<Spill>& spill, size_t element_size) {
-  const int64_t count = specimen_.counts_.back();
-  if (piece_ == count) return;
-  spill.emplace(memory.get(), count * element_size);
-  memory = device_.allocate(piece_ * element_size);
+void Trial::set_aside(const Result& result, Memory& memory, std::optional<Spill>& spill, size_t element_size) {
+  if (result.piece == result.count) return;
+  spill.emplace(memory.get(), result.count * element_size);
+  memory = device_.allocate(result.piece * element_size);
 }
 
 std::optional<std::string> Trial::verify(const Contender& contender) {
-  const DType dtype = specimen_.group_.output.dtype;
-  const int64_t count = specimen_.counts_.back();
   std::unique_ptr<Program> program;
   try {
     program = runtime::record_repeats(queue_, *contender.kernel, contender.arguments, 1);
   } catch (const Failure& failure) {
     return strf("it cannot be launched: {}", failure.what());  // Nothing has run, so the device is unharmed.
   }
-  queue_.fill(got_.get(), unwritten, count * size_of(dtype));
+  for (const Result& result : results_) {
+    if (result.got != nullptr) queue_.fill(result.got.get(), unwritten, result.count * size_of(result.dtype));
+  }
   run(contender, std::move(program));
   std::optional<std::string> fault;
-  for (int64_t first = 0; first < count && !fault; first += piece_)
-    fault = compare(first, std::min(piece_, count - first));
+  for (size_t i = 0; i < results_.size(); ++i) {
+    const Result& result = results_[i];
+    for (int64_t first = 0; result.got != nullptr && first < result.count && !fault; first += result.piece) {
+      fault = compare(specimen_.links_[i], result, first);
+    }
+  }
   return fault;
 }
 
-std::optional<std::string> Trial::compare(int64_t first, int64_t count) {
-  const DType dtype = specimen_.group_.output.dtype;
-  if (spilled_want_) spilled_want_->read(want_.get(), first * size_of(dtype), count * size_of(dtype));
-  if (spilled_bound_) spilled_bound_->read(bound_.get(), first * sizeof(float), count * sizeof(float));
+std::optional<std::string> Trial::compare(const Specimen::Link& link, const Result& result, int64_t first) {
+  const DType dtype = result.dtype;
+  const int64_t count = std::min(result.piece, result.count - first);
+  if (result.spilled_want) result.spilled_want->read(result.want.get(), first * size_of(dtype), count * size_of(dtype));
+  if (result.spilled_bound)
+    result.spilled_bound->read(result.bound.get(), first * sizeof(float), count * sizeof(float));
   Comparison comparison = storage_tolerance(dtype);
-  comparison.got = got_.get() + first * size_of(dtype);
-  comparison.want = want_.get();
-  comparison.bound = reinterpret_cast<const float*>(bound_.get());
+  comparison.got = result.got.get() + first * size_of(dtype);
+  comparison.want = result.want.get();
+  comparison.bound = reinterpret_cast<const float*>(result.bound.get());
   comparison.count = count;
   const std::optional<int64_t> place = device_.first_mismatch(queue_, comparison);
   if (!place) return std::nullopt;
 
-  const Tensor got = read(got_, dtype, {first + *place});
-  const Tensor want = read(want_, dtype, {*place});
-  const int64_t offset = first + *place - specimen_.group_.output.offset.value();
+  const Tensor got = read(result.got, dtype, {first + *place});
+  const Tensor want = read(result.want, dtype, {*place});
+  const int64_t offset = first + *place - link.group.output.offset.value();
   if (is_unwritten(want, 0) && is_floating(dtype)) return strf("it writes outside its output, at offset {}", offset);
   if (is_unwritten(got, 0)) return strf("it leaves the element at offset {} unwritten", offset);
   return strf("it gives {:.7g} at offset {}, where {:.7g} ± {:.2g} is right", got.real_at(0), offset, want.real_at(0),
-              bound_ != nullptr ? read(bound_, DType::f32, {*place}).real_at(0) : 0);
+              result.bound != nullptr ? read(result.bound, DType::f32, {*place}).real_at(0) : 0);
 }
 
 }  // namespace kiln

@@ -1,6 +1,7 @@
 // Tries kernels for one group at one set of sizes: are they right, and how fast?
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <optional>
 #include <string>
@@ -12,25 +13,35 @@
 
 namespace kiln {
 
-/// A group cut out of its schedule, with a buffer of its own for every view. It needs no device.
+/// A group or a chain cut out of its schedule, with a buffer of its own for every view that no link writes. It needs no
+/// device.
 class Specimen {
  public:
   /// `growth` is the greatest `error_growth` of the kernels to be tried.
   Specimen(const Group& original, Bindings sizes, double growth, const Target& target);
 
   const Group& group() const { return group_; }
-  /// Of the output and of the inputs that are no weights: the least that a Trial needs beyond the model's own size.
+  /// Of the outputs and of the inputs that are no weights: the least that a Trial needs beyond the model's own size.
   double activation_bytes() const;
   /// The kernels that a Trial judges by. Compile them along with the candidates.
   std::vector<KernelChoice> judges() const;
 
  private:
   friend class Trial;
+  /// One of the group's `links`.
+  struct Link {
+    Group group;
+    std::optional<Group> bounding;
+    std::string general, bounding_general;
+    bool fed = false;  ///< It reads what an earlier link writes.
+  };
+
+  void isolate_views();
+
   Group group_;
   Bindings sizes_;
-  std::optional<Group> bounding_;
-  std::string general_, bounding_general_;
-  Ints counts_;  ///< The elements in the buffer of each input, then in that of the output, with its guards.
+  std::vector<Link> links_;
+  Ints counts_;  ///< The elements in each buffer, with an output's guards. The last holds the scale of the bounds.
 };
 
 /// A kernel, ready to run on a trial's data.
@@ -55,14 +66,28 @@ class Trial {
   size_t contender_bytes() const { return weights_.bytes() + scratch_bytes_; }
 
  private:
-  const Contender* enter(const Group& group, const std::string& name, std::byte* output);
+  /// Of one link.
+  struct Result {
+    DType dtype = DType::f32;
+    int buffer = -1;
+    int64_t count = 0;
+    int64_t piece = 0;  ///< How many elements are compared at once.
+    Memory want, bound, got;
+    /// On a host, large `want` and `bound` lie here, and hold one piece at a time.
+    std::optional<Spill> spilled_want, spilled_bound;
+  };
+
+  /// What links write lies in their `side`, but the group's own output in `output`.
+  const Contender* enter(const Group& group, const std::string& name, Memory Result::* side, std::byte* output);
+  std::byte* input_memory(int buffer);
   void run(const Contender& contender, std::unique_ptr<Program> program = nullptr);
   void reserve_scratch(size_t bytes);
   void make_inputs();
-  void check_general();
-  void measure_bounds(const Group& bounding);
-  void set_aside(Memory& memory, std::optional<Spill>& spill, size_t element_size);
-  std::optional<std::string> compare(int64_t first, int64_t count);
+  void run_general(const Specimen::Link& link);
+  void check_general(const Specimen::Link& link, const Result& result);
+  void measure_bounds(const Specimen::Link& link, Result& result);
+  void set_aside(const Result& result, Memory& memory, std::optional<Spill>& spill, size_t element_size);
+  std::optional<std::string> compare(const Specimen::Link& link, const Result& result, int64_t first);
   Tensor read(const Memory& memory, DType dtype, const Ints& places);
   void drain() noexcept;
 
@@ -72,11 +97,9 @@ class Trial {
   std::vector<Buffer> buffers_;  ///< The inputs in host memory.
   std::vector<Memory> inputs_;   ///< On the device, once a kernel reads them unpacked.
   runtime::WeightStore weights_;
-  Memory want_, bound_, got_;
-  /// On a host, large `want_` and `bound_` lie here, and hold one piece at a time.
-  std::optional<Spill> spilled_want_, spilled_bound_;
-  int64_t piece_;   ///< How many elements are compared at once.
-  Memory scratch_;  ///< All kernels share it.
+  std::deque<Result> results_;
+  double greatest_ = 0;  ///< Of the samples of what links have written.
+  Memory scratch_;       ///< All kernels share it.
   size_t scratch_bytes_ = 0;
   std::vector<std::unique_ptr<Contender>> contenders_;
 };

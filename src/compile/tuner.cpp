@@ -4,9 +4,11 @@
 #include <cstdlib>
 #include <deque>
 #include <future>
+#include <set>
 
-#include "compile/contest.h"
+#include "compile/rehearsal.h"
 #include "image/preprocess.h"
+#include "runtime/chains.h"
 #include "runtime/scheduling.h"
 #include "runtime/usual_sizes.h"
 
@@ -16,13 +18,6 @@ namespace {
 /// Sizes that depend on data are guesses, and a trial beyond these would spend long on one that may be wild.
 constexpr double most_guessed_bytes = 512e6;
 constexpr double most_guessed_flops = 200e9;
-
-/// The groups with one signature.
-struct Family {
-  const Group* group = nullptr;
-  std::vector<std::pair<Bindings, const Contest*>> contests;
-  std::vector<Tuning::Pick> picks;
-};
 
 /// The usual sizes, then the least and the greatest of the ranges that the user gave. Empty if no sizes are valid.
 std::vector<Bindings> sizes_to_tune(const Graph& graph, const PlanOptions& options,
@@ -39,8 +34,7 @@ std::vector<Bindings> sizes_to_tune(const Graph& graph, const PlanOptions& optio
 /// Made-up sizes may give a negative one, or overflow.
 bool has_possible_shapes(const Group& group, const Bindings& sizes) {
   try {
-    for (size_t i = 0; i < group.input_count(); ++i) element_count(evaluate(group.input(i).shape, sizes));
-    element_count(evaluate(group.output.shape, sizes));
+    for (const View* view : group.views()) element_count(evaluate(view->shape, sizes));
     return true;
   } catch (const Failure&) {
     return false;
@@ -68,20 +62,6 @@ bool suits_trial(const Group& group, const StagedSchedule& schedule, const runti
   return std::ranges::none_of(sizes, [&](const auto& size) { return usual.doubtful.contains(size.first); });
 }
 
-std::vector<Tuning::Pick> picks_of(const Family& family, bool end_in_general) {
-  std::vector<Tuning::Pick> picks;
-  for (const auto& [sizes, contest] : family.contests) {
-    const Outcome& outcome = contest->outcome();
-    picks.push_back({outcome.winner, sizes});
-    if (outcome.generated != outcome.winner) picks.push_back({outcome.generated, sizes});
-  }
-  const auto& [sizes, contest] = family.contests.front();
-  if ((end_in_general || !sizes.empty()) && picks.back().kernel != contest->outcome().general) {
-    picks.push_back({contest->outcome().general, {}});
-  }
-  return picks;
-}
-
 void run_contests(std::deque<Contest>& contests, Device& device, const Log& log) {
   std::vector<Contest*> open;
   std::vector<KernelChoice> kernels;
@@ -93,6 +73,7 @@ void run_contests(std::deque<Contest>& contests, Device& device, const Log& log)
   log.debug(strf("{} of {} problems are to be timed, with {} kernels", open.size(), contests.size(), kernels.size()));
   if (open.empty()) return;
   device.target().compile(kernels, log);
+
   const std::unique_ptr<Queue> queue = device.make_queue();
   for (size_t done = 0; done < open.size(); ++done) {
     // One contest can take seconds, so it too may be cancelled.
@@ -104,6 +85,137 @@ void run_contests(std::deque<Contest>& contests, Device& device, const Log& log)
   }
   log.progress("tuning", open.size(), open.size());
 }
+
+/// Enters every group and chain of a schedule in contests, and makes the tuning of their outcomes.
+class Tournament {
+ public:
+  /// `device` is null if nothing can be timed.
+  Tournament(const StagedSchedule& schedule, const std::vector<Bindings>& all_sizes, const ContestRules& rules,
+             Target& target, Device* device, TimingCache& cache)
+      : schedule_(schedule),
+        all_sizes_(all_sizes),
+        rules_(rules),
+        target_(target),
+        device_(device),
+        cache_(cache),
+        lineups_(all_sizes.size(), Lineup(schedule.groups.size())) {
+    for (const Bindings& sizes : all_sizes) stage_sizes_.push_back(runtime::usual_sizes(schedule, sizes));
+  }
+
+  /// Returns the schedule's digest, which comes by the way.
+  std::string enter_all(const Log& log) {
+    const runtime::Chains finder(schedule_);
+    const std::span groups(schedule_.groups);
+    std::map<std::string, size_t> roles;  // By the digest of their signature.
+    std::string schedule_digest;
+    size_t stage = 0;
+    for (size_t first = 0; first < groups.size(); ++first) {
+      while (first >= schedule_.stages[stage].end_group) ++stage;
+      for (size_t count = 1; count <= std::min(runtime::longest_chain, groups.size() - first); ++count) {
+        std::optional<Group> chain;
+        if (count > 1 && target_.may_chain(groups.subspan(first, count))) chain = finder.starting_at(first, count);
+        if (count > 1 && !chain) continue;
+        const std::string signature = (chain ? *chain : groups[first]).signature();
+        if (!chain) schedule_digest = runtime::extended_digest(schedule_digest, signature);
+        const auto [role, fresh] = roles.try_emplace(digest(signature), roles.size());
+        if (fresh) {
+          log.progress("listing kernels", first, groups.size());
+          add_role(chain ? chains_.emplace_back(std::move(*chain)) : groups[first], stage);
+        }
+        for (Lineup& lineup : lineups_) lineup.offer(first, role->second);
+      }
+    }
+    log.progress("listing kernels", groups.size(), groups.size());
+    return schedule_digest;
+  }
+
+  void run(const Log& log) {
+    if (device_ == nullptr) return;
+    run_contests(contests_, *device_, log);
+    if (rules_.effort < 2 || device_->is_host() || !schedule_.is_plain() || schedule_.groups.size() < 2) return;
+    for (size_t i = 0; i < lineups_.size(); ++i) {
+      const size_t same = std::ranges::find(all_sizes_, all_sizes_[i]) - all_sizes_.begin();
+      if (same < i) lineups_[i].choices = lineups_[same].choices;
+      if (same == i) rehearse(lineups_[i], schedule_, all_sizes_[i], rules_.effort, *device_, cache_, log);
+    }
+  }
+
+  /// Adds the picks, and returns the kernels that they name.
+  std::vector<KernelChoice> settle(Tuning& tuning, bool end_in_general) const {
+    std::vector<KernelChoice> kernels;
+    std::set<std::pair<size_t, std::string>> chained;
+    tuning.picks.resize(schedule_.groups.size());
+    for (const Lineup& lineup : lineups_) {
+      for (const auto& [group, role] : lineup.steps()) {
+        if (lineup.covers(role) == 1) continue;
+        const Tuning::Pick pick = lineup.pick(role);
+        add_pick(tuning.picks[group], pick);
+        if (chained.emplace(role, pick.kernel).second) kernels.push_back({lineup.roles()[role].group, pick.kernel});
+      }
+    }
+    std::vector<bool> seen(lineups_[0].roles().size());
+    for (size_t group = 0; group < schedule_.groups.size(); ++group) {
+      const size_t role = lineups_[0].own_role(group);
+      for (const Tuning::Pick& pick : own_picks(role, end_in_general)) {
+        tuning.picks[group].push_back(pick);
+        if (!seen[role]) kernels.push_back({&schedule_.groups[group], pick.kernel});
+      }
+      seen[role] = true;
+    }
+    return kernels;
+  }
+
+ private:
+  static void add_pick(std::vector<Tuning::Pick>& picks, const Tuning::Pick& pick) {
+    if (std::ranges::count(picks, pick) == 0) picks.push_back(pick);
+  }
+
+  void add_role(const Group& group, size_t stage) {
+    for (size_t i = 0; i < lineups_.size(); ++i) {
+      const runtime::UsualSizes& usual = stage_sizes_[i][stage];
+      Bindings sizes = runtime::sizes_of(group, usual.sizes);
+      const bool timed = suits_trial(group, schedule_, usual, sizes);
+      const auto earlier = std::span(lineups_).first(i);
+      const auto same =
+          std::ranges::find(earlier, sizes, [](const Lineup& each) { return each.roles().back().contest->sizes(); });
+      ContestRules own = rules_;
+      own.vendor_libraries = rules_.vendor_libraries && group.earlier.empty() && has_possible_shapes(group, sizes);
+      lineups_[i].add_role(
+          {&group, same != earlier.end()
+                       ? same->roles().back().contest
+                       : &contests_.emplace_back(group, sizes, own, target_, timed ? device_ : nullptr, cache_)});
+    }
+  }
+
+  /// For each set of sizes: the chosen kernel, and one of Kiln's if that is a vendor's.
+  std::vector<Tuning::Pick> own_picks(size_t role, bool end_in_general) const {
+    std::vector<Tuning::Pick> picks;
+    for (const Lineup& lineup : lineups_) {
+      Tuning::Pick pick = lineup.pick(role);
+      add_pick(picks, pick);
+      if (!runtime::is_vendor(pick.kernel)) continue;
+      pick.kernel =
+          std::ranges::find_if_not(lineup.ranking(role), runtime::is_vendor, &Outcome::Placing::kernel)->kernel;
+      add_pick(picks, pick);
+    }
+    const Contest& usual = *lineups_[0].roles()[role].contest;
+    if ((end_in_general || !usual.sizes().empty()) && picks.back().kernel != usual.outcome().general) {
+      picks.push_back({usual.outcome().general, {}});
+    }
+    return picks;
+  }
+
+  const StagedSchedule& schedule_;
+  const std::vector<Bindings>& all_sizes_;
+  ContestRules rules_;
+  Target& target_;
+  Device* device_;
+  TimingCache& cache_;
+  std::vector<std::vector<runtime::UsualSizes>> stage_sizes_;
+  std::deque<Group> chains_;
+  std::deque<Contest> contests_;
+  std::vector<Lineup> lineups_;  ///< For each set of sizes. They number their roles alike.
+};
 
 }  // namespace
 
@@ -123,51 +235,19 @@ Tuning tune(const Graph& graph, const PlanOptions& options, Target& target, Devi
     for (const auto& [name, range] : ranges) all_sizes[0][name] = range.usual;
   }
 
-  std::string schedule_digest;
-  std::map<std::string, Family> families;  // By the digest of their signature.
-  std::vector<Family*> family_of;
-  std::deque<Contest> contests;
-  std::vector<std::vector<runtime::UsualSizes>> stage_sizes;
-  for (const Bindings& sizes : all_sizes) stage_sizes.push_back(runtime::usual_sizes(schedule, sizes));
-  size_t stage = 0;
-  for (const Group& group : schedule.groups) {
-    while (family_of.size() >= schedule.stages[stage].end_group) ++stage;
-    const std::string signature = group.signature();
-    schedule_digest = runtime::extended_digest(schedule_digest, signature);
-    Family& family = *family_of.emplace_back(&families[digest(signature)]);
-    if (family.group != nullptr) continue;
-    log.progress("listing kernels", family_of.size() - 1, schedule.groups.size());
-    family.group = &group;
-    for (const std::vector<runtime::UsualSizes>& usual : stage_sizes) {
-      Bindings sizes = runtime::sizes_of(group, usual[stage].sizes);
-      const bool timed = runnable && suits_trial(group, schedule, usual[stage], sizes);
-      if (std::ranges::any_of(family.contests, [&](const auto& known) { return known.first == sizes; })) continue;
-      ContestRules own = rules;
-      own.vendor_libraries = rules.vendor_libraries && has_possible_shapes(group, sizes);
-      family.contests.emplace_back(sizes,
-                                   &contests.emplace_back(group, sizes, own, target, timed ? device : nullptr, cache));
-    }
-  }
-  log.progress("listing kernels", schedule.groups.size(), schedule.groups.size());
+  Tournament tournament(schedule, all_sizes, rules, target, runnable ? device : nullptr, cache);
+  const bool timed = device != nullptr && rules.effort > 0 && runnable;
+  Tuning tuning{target.kind(), target.architecture(), target.revision(), timed ? device->description() : "",
+                tournament.enter_all(log)};
   // Images may be given to any plan, and it must not need a compiler then.
   const auto takes_images = [](const Port& port) { return image::holds_images(port.type); };
   std::future<Code> preprocessing;
   if (std::ranges::any_of(schedule.inputs, takes_images)) {
     preprocessing = std::async(&Target::compile_preprocessing, &target);
   }
-  if (device != nullptr) run_contests(contests, *device, log);
-
-  const bool timed = device != nullptr && rules.effort > 0 && runnable;
-  Tuning tuning{target.kind(), target.architecture(), target.revision(), timed ? device->description() : "",
-                schedule_digest};
-  std::vector<KernelChoice> chosen;
-  for (auto& [key, family] : families) {
-    // A kernel that has never been loaded may yet decline, on a card that we have not seen.
-    family.picks = picks_of(family, device == nullptr);
-    for (const Tuning::Pick& pick : family.picks) chosen.push_back({family.group, pick.kernel});
-  }
-  for (const Family* family : family_of) tuning.picks.push_back(family->picks);
-  tuning.code = target.compile(chosen, log);
+  tournament.run(log);
+  // A kernel that has never been loaded may yet decline, on a card that we have not seen.
+  tuning.code = target.compile(tournament.settle(tuning, device == nullptr), log);
   if (preprocessing.valid()) tuning.code.merge(preprocessing.get());
   return tuning;
 }

@@ -33,6 +33,7 @@ struct Tuning {
   struct Pick {
     std::string kernel;
     Bindings tuned_at;  ///< Empty for a fallback that was not tuned.
+    size_t covers = 1;  ///< With more, it runs the chain of so many groups that starts here.
     bool operator==(const Pick&) const = default;
   };
 

@@ -294,7 +294,7 @@ class Reader {
     for (const auto& group : from.groups) {
       std::vector<Tuning::Pick>& picks = tuning.picks.emplace_back();
       for (const auto& pick : group->picks) {
-        picks.push_back({pick->kernel});
+        picks.push_back({pick->kernel, {}, pick->covers});
         for (const auto& binding : pick->tuned_at) picks.back().tuned_at[binding->name] = binding->size;
       }
     }

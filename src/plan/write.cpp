@@ -165,9 +165,10 @@ class Writer {
     to.schedule_digest = tuning.schedule_digest;
     for (const auto& picks : tuning.picks) {
       stored::GroupT& group = append(to.groups);
-      for (const auto& [kernel, tuned_at] : picks) {
+      for (const auto& [kernel, tuned_at, covers] : picks) {
         stored::PickT& pick = append(group.picks);
         pick.kernel = kernel;
+        pick.covers = static_cast<uint8_t>(covers);
         for (const auto& [name, size] : tuned_at) {
           stored::BindingT& binding = append(pick.tuned_at);
           binding.name = name;

@@ -59,40 +59,63 @@ bool packs_any(const Kernel& kernel, const Group& group) {
   return false;
 }
 
-std::vector<LoadedKernel> load_kernels(LoadedPlan& plan, const Group& group, const std::vector<Tuning::Pick>& picks,
-                                       const Bindings& usual) {
-  const Bindings open = sizes_of(group, usual);
-  const bool fixed = open.empty();
+bool is_fixed(const LoadedKernel& loaded, const Group& group, const Bindings& usual) {
+  return sizes_of(loaded.chain ? *loaded.chain : group, usual).empty();
+}
+
+std::vector<LoadedKernel> load_kernels(LoadedPlan& plan, size_t number, const std::vector<Tuning::Pick>& picks,
+                                       const Chains& chains, const Bindings& usual) {
+  const Group& group = plan.schedule.groups[number];
   const auto spares_fallback = [&](const LoadedKernel& each) {
-    return packs_any(*each.kernel, group) && covers_ranges(each, group, plan, open);
+    return !each.chain && packs_any(*each.kernel, group) && covers_ranges(each, group, plan, sizes_of(group, usual));
   };
   std::vector<LoadedKernel> loaded;
   bool has_last = false;
   for (const Tuning::Pick& pick : picks) {
     // The general kernel would hold the weights a second time, unpacked.
     if (pick.tuned_at.empty() && std::ranges::any_of(loaded, spares_fallback)) return loaded;
-    const auto same = std::ranges::find(loaded, pick.kernel, [](const LoadedKernel& each) { return each.pick.kernel; });
-    std::shared_ptr<const Kernel> kernel =
-        same != loaded.end() ? same->kernel : plan.device->load({&group, pick.kernel}, *plan.weights);
-    has_last = kernel != nullptr && (!fixed || kernel->applies(usual));
+    const auto same = std::ranges::find_if(loaded, [&](const LoadedKernel& each) {
+      return each.pick.kernel == pick.kernel && each.pick.covers == pick.covers;
+    });
+    LoadedKernel next = same != loaded.end() ? *same : plan.load(number, pick, chains, usual);
+    next.pick = pick;
+    has_last = next.kernel != nullptr;
     if (!has_last) {
       ++plan.missing_kernels;
       continue;
     }
-    for (size_t i = 0; i < group.input_count(); ++i) {
-      const int buffer = group.input(i).buffer;
-      if (plan.schedule.buffers[buffer].role == Buffer::Role::constant && !kernel->packs(i)) {
-        plan.constants[buffer] = plan.weights->plain(buffer);
-      }
-    }
-    loaded.push_back({pick, std::move(kernel)});
-    if (fixed) break;  // The rest would never run, and their weights would take room.
+    loaded.push_back(std::move(next));
+    if (is_fixed(loaded.back(), group, usual)) break;  // The rest would never run, and their weights would take room.
   }
   if (!has_last) throw UnusableTuning(strf("the kernel of {} cannot run here", describe(group.origin)));
   return loaded;
 }
 
 }  // namespace
+
+LoadedKernel LoadedPlan::load(size_t group, const Tuning::Pick& pick, const Chains& chains, const Bindings& usual) {
+  LoadedKernel loaded{pick};
+  if (pick.covers != 1) {
+    std::optional<Group> chain = chains.starting_at(group, pick.covers);
+    if (!chain) throw UnusableTuning("its layers are chained in another way now");
+    loaded.chain = std::make_shared<const Group>(std::move(*chain));
+  }
+  const Group& whole = loaded.chain ? *loaded.chain : schedule.groups[group];
+  weights->take_requests();
+  loaded.kernel = device->load({&whole, pick.kernel}, *weights);
+  if (loaded.kernel && is_fixed(loaded, whole, usual) && !loaded.kernel->applies(usual)) loaded.kernel = nullptr;
+  if (!loaded.kernel) return loaded;
+  size_t number = 0;
+  for (const View* view : whole.views()) {
+    if (schedule.buffers[view->buffer].role == Buffer::Role::constant && !loaded.kernel->packs(number)) {
+      constants[view->buffer] = weights->plain(view->buffer);
+      if (number == 0 && std::holds_alternative<Gather>(whole.op)) weights->take_requests();  // Few rows are read.
+    }
+    ++number;
+  }
+  if (!device->is_host()) loaded.constants = weights->take_requests();
+  return loaded;
+}
 
 const LoadedKernel& LoadedPlan::kernel_for(size_t group, const Bindings& sizes) const {
   const LoadedKernel* best = nullptr;
@@ -133,9 +156,14 @@ Engine::Engine(const PlanData& plan, const Tuning& tuning, std::shared_ptr<Devic
   state.weights = std::make_unique<WeightStore>(state.schedule.buffers, *state.device, *queue);
   state.constants.resize(state.schedule.buffers.size());
   const std::vector<UsualSizes> guessed = usual_sizes(state.schedule, usual);
+  const Chains chains(state.schedule);
   for (size_t stage = 0; stage < guessed.size(); ++stage) {
-    for (size_t i = state.kernels.size(); i < state.schedule.stages[stage].end_group; ++i) {
-      state.kernels.push_back(load_kernels(state, state.schedule.groups[i], tuning.picks[i], guessed[stage].sizes));
+    const Bindings& sizes = guessed[stage].sizes;
+    while (state.kernels.size() < state.schedule.stages[stage].end_group) {
+      const size_t i = state.kernels.size();
+      const LoadedKernel& first = state.kernels.emplace_back(load_kernels(state, i, tuning.picks[i], chains, sizes))[0];
+      // A chain of fixed sizes always runs, so its other groups need no kernels.
+      if (is_fixed(first, state.schedule.groups[i], sizes)) state.kernels.resize(i + first.pick.covers);
       log.progress("loading", i + 1, state.schedule.groups.size());
     }
   }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "optimize/stages.h"
+#include "runtime/chains.h"
 #include "runtime/engine.h"
 #include "runtime/weights.h"
 
@@ -14,7 +15,9 @@ namespace kiln::runtime {
 
 struct LoadedKernel {
   Tuning::Pick pick;
+  std::shared_ptr<const Group> chain;  ///< Null if it runs one group.
   std::shared_ptr<const Kernel> kernel;
+  std::vector<Region> constants;  ///< Those that it reads whole.
 };
 
 /// Members come after those that they refer to, so they go first.
@@ -28,6 +31,8 @@ struct LoadedPlan {
   std::vector<std::vector<LoadedKernel>> kernels;  ///< For each group.
   size_t missing_kernels = 0;
 
+  /// With all its constants on the device. The kernel is null if it cannot run here.
+  LoadedKernel load(size_t group, const Tuning::Pick& pick, const Chains& chains, const Bindings& usual);
   /// Of those that apply, the one tuned nearest to the sizes.
   const LoadedKernel& kernel_for(size_t group, const Bindings& sizes) const;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "optimize/lower.h"
+#include "runtime/cache_hints.h"
 
 namespace kiln::runtime {
 
@@ -18,13 +19,15 @@ Layout::Layout(const LoadedPlan& plan, const Stage& stage, Bindings sizes)
     const Group& group = schedule.groups[number];
     if (element_count(evaluate(group.output.shape, sizes_)) == 0) continue;
     const size_t now = steps_.size();
-    steps_.push_back({&group, &plan.kernel_for(number, sizes_)});
-    blocks.push_back({steps_.back().kernel->kernel->scratch_bytes(sizes_), now, now});
-    for (size_t i = 0; i <= group.input_count(); ++i) {
-      const int buffer = i < group.input_count() ? group.input(i).buffer : group.output.buffer;
-      if (schedule.buffers[buffer].role != Buffer::Role::activation) continue;
-      Lifetime& block = blocks[buffer - stage.first_buffer];
-      block = {bytes_of(buffer), block.bytes == 0 ? now : block.first, now};
+    const LoadedKernel& loaded = plan.kernel_for(number, sizes_);
+    const Group& whole = loaded.chain ? *loaded.chain : group;
+    number += loaded.pick.covers - 1;
+    steps_.push_back({&whole, &loaded});
+    blocks.push_back({loaded.kernel->scratch_bytes(sizes_), now, now});
+    for (const View* view : whole.views()) {
+      if (schedule.buffers[view->buffer].role != Buffer::Role::activation || !whole.has_memory(*view)) continue;
+      Lifetime& block = blocks[view->buffer - stage.first_buffer];
+      block = {bytes_of(view->buffer), block.bytes == 0 ? now : block.first, now};
     }
   }
   arena_ = plan_arena(std::move(blocks));
@@ -43,14 +46,10 @@ std::vector<Arguments> Layout::arguments(std::byte* arena, const std::vector<std
 
   std::vector<Arguments> all;
   for (const auto& [group, loaded] : steps_) {
-    Arguments arguments{
-        {}, resolve(group->output, base_of(group->output), sizes_), bases[bytes_.size() + all.size()], sizes_};
-    for (size_t i = 0; i < group->input_count(); ++i) {
-      const View& view = group->input(i);
-      arguments.inputs.push_back(resolve(view, loaded->kernel->packs(i) ? nullptr : base_of(view), sizes_));
-    }
-    all.push_back(std::move(arguments));
+    all.push_back(arguments_for(*group, *loaded->kernel, sizes_, base_of));
+    all.back().scratch = bases[bytes_.size() + all.size() - 1];
   }
+  if (!plan_.device->is_host()) add_cache_hints(*this, all);
   return all;
 }
 
@@ -83,9 +82,13 @@ std::vector<LayerProfile> profile_steps(const Layout& layout, const std::vector<
   for (size_t i = 0; i < timed.size(); ++i) {
     const auto& [group, loaded] = layout.steps()[i];
     std::ranges::sort(timed[i].samples);
-    const bool map = std::holds_alternative<Identity>(group->op);
+    const std::vector<Group> links = group->links();
+    const auto title = [](const Group& link) {
+      if (!std::holds_alternative<Identity>(link.op)) return std::string(name_of(link.op));
+      return std::string(is_copy(link) ? "Copy" : "Map");
+    };
     LayerProfile layer{group->origin,
-                       map ? (is_copy(*group) ? "Copy" : "Map") : std::string(name_of(group->op)),
+                       join(links, "+", title),
                        loaded->pick.kernel,
                        {group->output.dtype, to_shape(arguments[i].output.shape)},
                        timed[i].samples[passes / 2],
@@ -93,7 +96,10 @@ std::vector<LayerProfile> profile_steps(const Layout& layout, const std::vector<
                        group->bytes(layout.sizes())};
     // The last factor tells how a product is computed: a thin convolution may read FP32 and still multiply in FP16.
     Precision precision = group->precision;
-    if (layer.flops > 0 && size_of(group->operands[1].dtype) == 2) {
+    const auto multiplies_halves = [&](const Group& link) {
+      return link.flops(layout.sizes()) > 0 && size_of(link.operands[1].dtype) == 2;
+    };
+    if (std::ranges::any_of(links, multiplies_halves)) {
       precision = Precision::fp16;
     } else if (stored_as(precision) != DType::f32) {
       precision = Precision::tf32;

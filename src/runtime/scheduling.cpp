@@ -70,11 +70,12 @@ Bindings sizes_of(const Group& group, const Bindings& sizes) {
       for (const Dim& dim : field) dim.collect_symbols(symbols);
     }
   };
-  std::visit([&]<class T>(const T& op) { T::fields(op, collect); }, group.op);
-  for (size_t i = 0; i <= group.input_count(); ++i) {
-    const View& view = i < group.input_count() ? group.input(i) : group.output;
-    collect("shape", view.shape);
-    collect("strides", view.strides);
+  const auto collect_fields = [&]<class T>(const T& op) { T::fields(op, collect); };
+  std::visit(collect_fields, group.op);
+  for (const Group& earlier : group.earlier) std::visit(collect_fields, earlier.op);
+  for (const View* view : group.views()) {
+    collect("shape", view->shape);
+    collect("strides", view->strides);
   }
   Bindings used;
   for (const auto& symbol : symbols) used[symbol.first] = sizes.at(symbol.first);

@@ -36,7 +36,10 @@ std::byte* WeightStore::plain(int buffer) {
 
 std::byte* WeightStore::upload(const std::string& key, int buffer, size_t bytes,
                                const std::function<void(std::byte*)>& fill) {
-  if (const auto found = memories_.find(key); found != memories_.end()) return found->second.get();
+  if (const auto found = memories_.find(key); found != memories_.end()) {
+    requests_.push_back({found->second.get(), bytes});
+    return found->second.get();
+  }
   Memory memory = device_.allocate(std::max<size_t>(bytes, 1));
   if (device_.is_host()) {
     fill(memory.get());
@@ -48,6 +51,7 @@ std::byte* WeightStore::upload(const std::string& key, int buffer, size_t bytes,
   }
   release_pages(buffers_.at(buffer).constant.bytes());
   bytes_ += bytes;
+  requests_.push_back({memory.get(), bytes});
   return (memories_[key] = std::move(memory)).get();
 }
 
@@ -55,6 +59,23 @@ Strided resolve(const View& view, std::byte* base, const Bindings& sizes) {
   const int64_t offset = view.offset.evaluate(sizes) * static_cast<int64_t>(size_of(view.dtype));
   return {base == nullptr ? nullptr : base + offset, view.dtype, evaluate(view.shape, sizes),
           evaluate(view.strides, sizes)};
+}
+
+Arguments arguments_for(const Group& group, const Kernel& kernel, const Bindings& sizes,
+                        const std::function<std::byte*(const View&)>& base_of) {
+  Arguments arguments{.sizes = sizes};
+  size_t number = 0;
+  for (const View* view : group.views()) {
+    Strided resolved =
+        resolve(*view, !kernel.packs(number) && group.has_memory(*view) ? base_of(*view) : nullptr, sizes);
+    if (number == group.input_count()) {
+      arguments.output = std::move(resolved);
+    } else {
+      (number < group.input_count() ? arguments.inputs : arguments.earlier).push_back(std::move(resolved));
+    }
+    ++number;
+  }
+  return arguments;
 }
 
 std::unique_ptr<Program> record_repeats(Queue& queue, const Kernel& kernel, const Arguments& arguments, int repeats) {

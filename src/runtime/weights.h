@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "backend/backend.h"
@@ -23,6 +24,8 @@ class WeightStore : public Weights {
   std::byte* plain(int buffer);
 
   size_t bytes() const { return bytes_; }
+  /// All that was asked for since the last call.
+  std::vector<Region> take_requests() { return std::exchange(requests_, {}); }
 
  private:
   std::byte* upload(const std::string& key, int buffer, size_t bytes, const std::function<void(std::byte*)>& fill);
@@ -31,11 +34,16 @@ class WeightStore : public Weights {
   Device& device_;
   Queue& queue_;
   std::map<std::string, Memory> memories_;
+  std::vector<Region> requests_;
   size_t bytes_ = 0;
 };
 
 /// The view with its sizes settled, in a buffer that starts at `base`. A null base gives no data.
 Strided resolve(const View& view, std::byte* base, const Bindings& sizes);
+
+/// Resolves every view of the group. `base_of` is asked only for those that have memory and that are not packed.
+Arguments arguments_for(const Group& group, const Kernel& kernel, const Bindings& sizes,
+                        const std::function<std::byte*(const View&)>& base_of);
 
 /// The kernel `repeats` times over.
 std::unique_ptr<Program> record_repeats(Queue& queue, const Kernel& kernel, const Arguments& arguments, int repeats);

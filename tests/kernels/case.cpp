@@ -96,7 +96,7 @@ View Array::view(int buffer, Precision precision) const {
   for (size_t i = axes.size(); i-- > 0;) {
     const auto found = std::ranges::find(irregular, axes[i], &Axis::axis);
     const Axis rule = found != irregular.end() ? *found : Axis{};
-    const Dim extent = shape[axes[i]] * std::abs(rule.step);
+    const Dim extent = rule.step == 0 ? 1 : shape[axes[i]] * std::abs(rule.step);
     view.strides[axes[i]] = stride * rule.step;
     view.offset += stride * (rule.step < 0 ? extent - 1 : Dim(rule.before));
     stride *= extent + rule.before + rule.after;

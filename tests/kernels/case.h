@@ -44,7 +44,7 @@ class Array {
   Array transposed() const;
   /// The buffer has more elements along the axis, which nothing may touch.
   Array inside(int axis, int64_t before, int64_t after) const;
-  /// Every `step`th element along the axis; backwards if negative.
+  /// Every `step`th element along the axis: backwards if it is negative, and always the same if it is 0.
   Array stepping(int axis, int64_t step) const;
   Array of(DType type) const;
   Array constant() const;

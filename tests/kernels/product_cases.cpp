@@ -114,6 +114,10 @@ void add_convolutions(Cases& table) {
   conv("3x3_strided", nhwc({2, 64, 28, 27}), 128, halving).bias().relu();
   conv("3x3_dilated", nhwc({1, 64, 17, 17}), 72, window(2, 3, 1, 2, 2)).bias().relu();
   conv("3x3_dilated_past_the_edge", nhwc({2, 64, 9, 9}), 64, window(2, 3, 1, 12, 12)).bias();
+  conv("3x3_dilated_deep", nhwc({2, 256, 33, 33}), 256, window(2, 3, 1, 18, 18)).bias().relu();
+  conv("3x3_padded_on_one_side", nhwc({2, 64, 11, 13}), 64, {{3, 3}, {1, 1}, {1, 1}, {2, 0}, {0, 2}}).bias();
+  conv("3x3_padded_past_the_window", nhwc({1, 64, 7, 9}), 64, window(2, 3, 1, 5)).bias();
+  conv("3x3_tiles_of_kept_weights", nhwc({16, 32, 75, 77}), 96, three).bias().residual();
   conv("3x3_unpadded", nhwc({2, 64, 12, 10}), 48, window(2, 3, 1, 0)).bias();
   conv("3x3_uneven_padding", nhwc({2, 64, 16, 16}), 64, {{3, 3}, {2, 2}, {1, 1}, {0, 0}, {1, 1}}).bias();
   conv("3x3_16_channels", nhwc({1, 16, 40, 36}), 32, three).bias().then(Fn::silu);
@@ -187,6 +191,7 @@ void add_convolutions(Cases& table) {
                                      {{"batch", 3}, {"height", 1}, {"width", 2}}};
   conv("open_batch_1x1", nhwc({batch, 64, 7, 7}), 136, point).bias().residual().relu().at(batches);
   conv("open_batch_3x3", nhwc({batch, 64, 7, 7}), 64, three).bias().relu().at(batches);
+  conv("open_image_unstrided", nhwc({batch, 64, height, width}), 72, three).bias().at(images);
   conv("open_image", nhwc({batch, 64, height, width}), 72, halving).bias().relu().at(images);
   conv("open_image_stem", Array{batch, 3, height, width}.of(DType::f32), 32, window(2, 7, 2, 3)).into(last).at(images);
   conv("open_image_depthwise", nhwc({batch, 32, height, width}), 32, three, 32).bias().at(images);
@@ -247,6 +252,12 @@ void add_attention(Cases& table) {
   attend("padding_mask", with(projected(2, 3, 128, 64), mask({2, 1, 1, 128}))).into(by_token);
   attend("wide_mask", with(projected(2, 2, 197, 64), mask({2, 1, 197, 197}).of(DType::f32))).into(by_token);
   attend("window_bias", with(projected(8, 3, 49, 32), Array{1, 3, 49, 49}.constant())).into(by_token);
+  attend("constant_bias", with(projected(3, 2, 196, 32), Array{1, 2, 196, 196}.constant())).into(by_token);
+  attend("constant_mask", with(projected(2, 2, 70, 64), mask({2, 1, 70, 70}).of(DType::f32).constant()));
+  const Array shared = Array{2, 4, 150, 64}.stepping(1, 0);
+  attend("shared_keys", {{2, 4, 90, 64}, shared, shared});
+  attend("size_256", {{1, 2, 70, 256}, {1, 2, 140, 256}, {1, 2, 140, 256}});
+  attend("size_40", projected(1, 2, 300, 40));
   attend("full_mask", with(projected(2, 2, 72, 128), mask({2, 2, 72, 72})));
   attend("row_bias", with(projected(1, 2, 40, 64), {1, 2, 40, 1}));
   attend("cross", {{2, 2, 70, 64}, {2, 2, 333, 64}, {2, 2, 333, 64}}).residual();

@@ -147,6 +147,7 @@ void add_resizes(Cases& table) {
   resize("nearest_i32", Array{4, 5}.of(DType::i32).holding(edges), {7, 9}, Grid::nearest);
   resize("linear_twice", nhwc({2, 32, 7, 9}), {2, 32, 14, 18}, Grid::centres);
   resize("linear_21_to_plain", nhwc({1, 21, 9, 9}), {1, 21, 65, 72}, Grid::centres).into(Array{}.of(DType::f32));
+  resize("linear_21", nhwc({2, 21, 9, 9}), {2, 21, 35, 40}, Grid::centres).bias();
   resize("linear_from_one_pixel", nhwc({2, 64, 1, 1}), {2, 64, 5, 5}, Grid::centres);
   resize("linear_smaller", {1, 3, 23, 19}, {1, 3, 8, 9}, Grid::centres).bias();
   resize("linear_corners", nhwc({1, 8, 9, 9}).holding(spoilt), {1, 8, 17, 17}, Grid::corners);

@@ -104,6 +104,9 @@ class Bench {
       arguments.inputs.push_back(problem_.inputs()[i].at(inputs_[i].get()));
       if (kernel.packs(i)) arguments.inputs.back().data = nullptr;
     }
+    // Hints must change nothing, so every other run has them.
+    arguments.backwards = runs_++ % 2 == 1;
+    if (arguments.backwards) arguments.upcoming = {{output_.get(), blank_.bytes.size()}};
     std::vector<std::unique_ptr<Launch>> launches;
     launches.push_back(kernel.bind(arguments));
     const std::unique_ptr<Program> program = queue_.record(std::move(launches));
@@ -132,6 +135,7 @@ class Bench {
   Storage blank_;
   std::vector<Memory> inputs_;
   Memory output_;
+  int runs_ = 0;
 };
 
 std::string describe_sizes(const Bindings& sizes) {

@@ -27,7 +27,27 @@ struct ReferenceLaunch : Launch {
 
   void run(SimulatedDevice& device) const {
     ++device.launches;
-    const Flaw flaw = behaviour->flaw;
+    if (group->earlier.empty()) return run_link(device, behaviour->flaw);
+    const std::vector<Group> links = group->links();
+    ReferenceLaunch first = *this;
+    first.group = links.data();
+    first.arguments.inputs.assign(arguments.earlier.begin(), arguments.earlier.end() - 1);
+    first.arguments.output = arguments.earlier.back();
+    Strided& inner = first.arguments.output;
+    ensure((inner.data == nullptr) == links[0].transient, "only a transient tensor has no memory");
+    const Tensor held(inner.dtype, inner.shape);
+    if (inner.data == nullptr) inner.data = held.strided().data;
+    first.run_link(device, behaviour->flaw);
+
+    ReferenceLaunch second = *this;
+    second.group = &links[1];
+    for (size_t i = 0; i < group->input_count(); ++i) {
+      if (group->writer_of(group->input(i)) != nullptr) second.arguments.inputs[i].data = inner.data;
+    }
+    second.run_link(device, Flaw::none);
+  }
+
+  void run_link(SimulatedDevice& device, Flaw flaw) const {
     if (flaw == Flaw::faults) fail_machine("an illegal address");
     if (behaviour->scratch_bytes > 0) std::memset(device.real(arguments.scratch), 0x7F, behaviour->scratch_bytes);
     std::vector<Strided> inputs = arguments.inputs;
@@ -125,8 +145,11 @@ class DeferredQueue : public Queue {
   bool capturing() const override { return device_.capturing; }
   void use_stream(std::optional<void*> /*stream*/) override {}
   void run(Program& program) override {
+    const SimulatedKernel* latest = nullptr;
     for (const auto& launch : static_cast<LaunchList&>(program).launches) {
       clock_ += launch->behaviour->seconds(launch->arguments.sizes);
+      if (latest != nullptr && latest != launch->behaviour) clock_ += launch->behaviour->seconds_after_others;
+      latest = launch->behaviour;
       // Timing needs no results, which saves the tests much work.
       if (!timing_) pending_.emplace_back([this, launch] { launch->run(device_); });
     }
@@ -191,13 +214,13 @@ std::unique_ptr<Preprocessor> SimulatedDevice::make_preprocessor() {
   return std::make_unique<SimulatedPreprocessor>(*this);
 }
 
-std::vector<Candidate> SimulatedDevice::candidates(const Group& /*group*/, const CandidateOptions& options) const {
+std::vector<Candidate> SimulatedDevice::candidates(const Group& group, const CandidateOptions& options) const {
   std::vector<Candidate> offered;
-  for (const SimulatedKernel& kernel : kernels) {
+  for (const SimulatedKernel& kernel : group.earlier.empty() ? kernels : chain_kernels) {
     if (options.vendor_libraries || !kernel.name.starts_with("cudnn"))
       offered.push_back({kernel.name, kernel.estimate});
   }
-  offered.push_back({"general"});
+  if (group.earlier.empty()) offered.push_back({"general"});
   return offered;
 }
 
@@ -234,10 +257,11 @@ std::byte* SimulatedDevice::real(const void* address) {
 std::unique_ptr<Queue> SimulatedDevice::make_queue() { return std::make_unique<DeferredQueue>(*this); }
 
 std::unique_ptr<Kernel> SimulatedDevice::load(const KernelChoice& choice, Weights& weights) {
-  const auto found = std::ranges::find(kernels, choice.name, &SimulatedKernel::name);
-  if (found == kernels.end() ? choice.name != "general" : found->flaw == Flaw::missing) return nullptr;
+  const std::vector<SimulatedKernel>& known = choice.group->earlier.empty() ? kernels : chain_kernels;
+  const auto found = std::ranges::find(known, choice.name, &SimulatedKernel::name);
+  if (found == known.end() ? choice.name != "general" : found->flaw == Flaw::missing) return nullptr;
   return std::make_unique<ReferenceKernel>(
-      *choice.group, found != kernels.end() ? *found : SimulatedKernel{.name = "general", .packs = false}, weights);
+      *choice.group, found != known.end() ? *found : SimulatedKernel{.name = "general", .packs = false}, weights);
 }
 
 std::optional<int64_t> SimulatedDevice::first_mismatch(Queue& queue, const Comparison& comparison) {

@@ -29,6 +29,7 @@ struct SimulatedKernel {
   std::function<bool(const Bindings&)> applies = [](const Bindings&) { return true; };
   size_t scratch_bytes = 0;
   bool packs = true;
+  double seconds_after_others = 0;  ///< What it takes longer when another kernel ran before it.
 };
 
 /// Work waits in its queue until somebody waits for it, and time is made up. It fails the test if the host touches
@@ -37,6 +38,8 @@ class SimulatedDevice : public Device, public Target {
  public:
   /// Offered for every group, before "general".
   std::vector<SimulatedKernel> kernels;
+  /// Offered for every two groups that form a chain. Its flaw is that of the first.
+  std::vector<SimulatedKernel> chain_kernels;
   std::string version = "1";
   size_t memory_limit = SIZE_MAX;
   bool capturing = false;
@@ -45,6 +48,7 @@ class SimulatedDevice : public Device, public Target {
   std::string kind() const override { return "simulated"; }
   std::string architecture() const override { return "any"; }
   std::string revision() const override { return version; }
+  bool may_chain(std::span<const Group> groups) const override { return groups.size() == 2 && !chain_kernels.empty(); }
   std::vector<Candidate> candidates(const Group& group, const CandidateOptions& options) const override;
   Code compile(const std::vector<KernelChoice>& choices, const Log& log) override;
   void adopt(const Code& /*code*/) override {}

@@ -20,10 +20,11 @@ struct Chip {
 /// Every launch of the CUDA back end.
 class StreamLaunch : public Launch {
  public:
-  /// Queues the work; the stream may be capturing. With `overlap`, the stream's last work was a launch that
-  /// `cooperates`, so this one may start early (programmatic dependent launch).
+  /// Queues the work; the stream may be capturing. With `overlap` it may start before the stream's last kernel has
+  /// ended (programmatic dependent launch). Within a graph, that kernel must be a launch that `cooperates`.
   virtual void issue(void* stream, bool overlap) = 0;
   virtual bool cooperates() const { return false; }
+  virtual bool is_one_kernel() const { return false; }
 };
 
 /// Chooses, compiles and loads generated kernels. All but `load` and `first_mismatch` work without a driver; those two

@@ -1,5 +1,6 @@
 #include "backend/cuda/queue.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <string_view>
 #include <utility>
@@ -48,6 +49,13 @@ struct GraphProgram final : Program {
   std::vector<std::unique_ptr<Launch>> launches;
   Handle executable;   ///< Null while its launches have only been issued one by one.
   int plain_runs = 0;  ///< How often that is to be done before a graph is made.
+
+  /// A graph costs the GPU a few microseconds more than a kernel, and saves the host nothing for so few.
+  bool is_short() const {
+    return launches.size() <= 2 && std::ranges::all_of(launches, [](const std::unique_ptr<Launch>& launch) {
+             return dynamic_cast<const StreamLaunch&>(*launch).is_one_kernel();
+           });
+  }
 };
 
 class StreamQueue final : public Queue {
@@ -72,7 +80,7 @@ class StreamQueue final : public Queue {
     const ContextScope scope(context_);
     auto program = std::make_unique<GraphProgram>();
     program->launches = std::move(launches);
-    if (program->launches.empty() || capturing()) return program;
+    if (program->is_short() || capturing()) return program;
     auto* old = dynamic_cast<GraphProgram*>(recycled.get());
     const bool may_fit = old != nullptr && old->launches.size() == program->launches.size();
     program->executable = instantiate(*program, may_fit ? std::move(old->executable) : Handle());
@@ -108,7 +116,9 @@ class StreamQueue final : public Queue {
     const ContextScope scope(context_);
     if (capturing() || program.plain_runs > 0) {
       if (program.plain_runs > 0) --program.plain_runs;
-      issue(program, stream());
+      issue(program, stream(), false);
+    } else if (program.is_short()) {
+      issue(program, stream(), may_overlap_);
     } else {
       if (!program.executable) program.executable = instantiate(program, {});
       check(api_.graph_launch(program.executable.get(), stream()), "start a run");
@@ -161,8 +171,7 @@ class StreamQueue final : public Queue {
     return callers_stream_ ? api_.event_synchronize(done_.get()) : api_.stream_synchronize(own_stream_.get());
   }
 
-  void issue(GraphProgram& program, void* to) const {
-    bool overlap = false;
+  void issue(GraphProgram& program, void* to, bool overlap) const {
     for (const std::unique_ptr<Launch>& any : program.launches) {
       auto& launch = dynamic_cast<StreamLaunch&>(*any);
       launch.issue(to, overlap);
@@ -174,7 +183,7 @@ class StreamQueue final : public Queue {
     void* graph = nullptr;
     check(api_.stream_begin_capture(capture_stream_.get(), CaptureMode::relaxed), "begin a graph");
     try {
-      issue(program, capture_stream_.get());
+      issue(program, capture_stream_.get(), false);
     } catch (...) {
       if (api_.stream_end_capture(capture_stream_.get(), &graph) == Result::success) api_.graph_destroy(graph);
       throw;

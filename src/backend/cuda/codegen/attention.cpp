@@ -1,3 +1,5 @@
+#include "backend/cuda/codegen/attention.h"
+
 #include <algorithm>
 #include <cmath>
 
@@ -7,33 +9,13 @@
 namespace kiln::cuda {
 namespace {
 
-void write_problem(KernelWriter& out, const Group& group) {
-  const Ints rows{0, 1, 2};
-  const std::array names{"Queries", "Keys", "Values", "Bias"};
-  for (size_t i = 0; i < names.size(); ++i) {
-    // Without a bias, the name still has to mean something.
-    const size_t operand = i < group.operands.size() ? i : 0;
-    const View& view = group.operands[operand];
-    out.matrix(names.at(i), {view, operand, rows, {3}}, [&] { out.size("pitch", view.strides[2]); });
-  }
-  const Shape& queries = group.operands[0].shape;
-  out.constants({{"biased", group.operands.size() > 3 ? 1 : 0}});
-  out.size("heads", queries[0] * queries[1]);
-  out.size("queries", queries[2]);
-  out.size("keys", group.operands[1].shape[2]);
-  out.size("key_size", queries[3]);
-  out.size("value_size", group.output.shape[3]);
-  out.real("scale", std::get<Attention>(group.op).scale);
-  out.epilogue(rows, {3});
-}
-
 Recipe write_heads(const Group& group, const Chip& /*chip*/, const Settings& /*settings*/) {
   constexpr int64_t queries_per_warp = 4;
   constexpr int64_t warps = 4;
   const Shape& shape = group.output.shape;
   KernelWriter out(group, KernelWriter::Scope::general);
   out.constants({{"queries_per_warp", queries_per_warp}});
-  write_problem(out, group);
+  write_attention(out, group);
   const Dim count = shape[0] * shape[1] * ceil_div(shape[2], queries_per_warp) * ceil_div(shape[3], 128);
   return out.finish("attention_general", ceil_div(count, warps), 32 * warps);
 }
@@ -52,16 +34,6 @@ struct FlashTile {
     return shape[0] * shape[1] * ceil_div(shape[2], queries());
   }
 };
-
-bool suits_flash(const Group& group) {
-  const auto* attention = std::get_if<Attention>(&group.op);
-  // Without a bias the kernel finds the largest score before scaling, which a negative scale would turn round.
-  if (attention == nullptr || !(attention->scale > 0)) return false;
-  return std::all_of(group.operands.begin(), group.operands.begin() + 3, [&](const View& view) {
-    return view.dtype == group.operands[0].dtype && size_of(view.dtype) == 2 && view.shape[3].is_constant() &&
-           view.shape[3].value() <= 256 && adjacent_run(view, {3}) == 8;
-  });
-}
 
 std::optional<Proposal> weigh(const Site& site, const FlashTile& tile) {
   const Group& group = site.group;
@@ -122,13 +94,47 @@ Recipe write_flash(const Group& group, const Chip& /*chip*/, const Settings& set
                  {"holds_all_keys", holds_all_keys ? 1 : 0},
                  {"key_steps", FlashTile::steps(group.operands[1])},
                  {"value_steps", FlashTile::steps(group.operands[2])}});
-  write_problem(out, group);
+  write_attention(out, group);
   Recipe recipe = out.finish("attention_mma", tile.blocks(group), 32 * tile.warps, settings["resident"]);
   recipe.shared_bytes = tile.shared_bytes(group);
   return recipe;
 }
 
 }  // namespace
+
+void write_attention(KernelWriter& out, const Group& group) {
+  const Ints rows{0, 1, 2};
+  const std::array names{"Queries", "Keys", "Values", "Bias"};
+  for (size_t i = 0; i < names.size(); ++i) {
+    // Without a bias, the name still has to mean something.
+    const size_t operand = i < group.operands.size() ? i : 0;
+    const View& view = group.operands[operand];
+    out.matrix(names.at(i), {view, operand, rows, {3}}, [&] {
+      out.size("pitch", view.strides[2]);
+      const auto varies = [&](int64_t axis) { return repeats_along(view, {axis}) ? 0 : 1; };
+      out.constants({{"by_batch", varies(0)}, {"by_head", varies(1)}, {"by_query", varies(2)}});
+    });
+  }
+  const Shape& queries = group.operands[0].shape;
+  out.constants({{"biased", group.operands.size() > 3 ? 1 : 0}});
+  out.size("heads", queries[0] * queries[1]);
+  out.size("queries", queries[2]);
+  out.size("keys", group.operands[1].shape[2]);
+  out.size("key_size", queries[3]);
+  out.size("value_size", group.output.shape[3]);
+  out.real("scale", std::get<Attention>(group.op).scale);
+  out.epilogue(rows, {3});
+}
+
+bool suits_flash(const Group& group) {
+  const auto* attention = std::get_if<Attention>(&group.op);
+  // Without a bias the kernel finds the largest score before scaling, which a negative scale would turn round.
+  if (attention == nullptr || !(attention->scale > 0)) return false;
+  return std::all_of(group.operands.begin(), group.operands.begin() + 3, [&](const View& view) {
+    return view.dtype == group.operands[0].dtype && size_of(view.dtype) == 2 && view.shape[3].is_constant() &&
+           view.shape[3].value() <= 256 && adjacent_run(view, {3}) == 8;
+  });
+}
 
 const Family heads_family{"heads", nullptr, write_heads};
 const Family flash_family{"flash", propose_flash, write_flash};

@@ -68,6 +68,12 @@ int64_t adjacent_run(const View& view, const Ints& columns) {
   return 1;
 }
 
+bool coincide(const View& a, const View& b) {
+  if (a.buffer != b.buffer || a.offset != b.offset || a.shape != b.shape) return false;
+  return std::ranges::all_of(axes_between(0, a.rank()),
+                             [&](int64_t axis) { return a.shape[axis] == 1 || a.strides[axis] == b.strides[axis]; });
+}
+
 View with_axes(const View& view, const Ints& axes) {
   View picked = view;
   picked.shape.clear();

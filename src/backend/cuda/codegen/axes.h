@@ -28,6 +28,9 @@ bool repeats_along(const View& view, const Ints& axes);
 /// of its length.
 int64_t adjacent_run(const View& view, const Ints& columns);
 
+/// Whether both give the same element for every index.
+bool coincide(const View& a, const View& b);
+
 /// The view with only these axes, in this order.
 View with_axes(const View& view, const Ints& axes);
 

@@ -21,10 +21,11 @@ namespace {
 
 constexpr size_t most_candidates = 24;
 
-const std::array families{&elements_family, &rows_family,      &tiles_family, &heads_family, &vectors_family,
-                          &teams_family,    &across_family,    &dots_family,  &wgmma_family, &mma_family,
-                          &patch_family,    &depthwise_family, &flash_family, &sort_family,  &scatter_family,
-                          &suppress_family, &accumulate_family};
+const std::array families{&elements_family, &rows_family,       &tiles_family,   &heads_family,  &vectors_family,
+                          &teams_family,    &across_family,     &dots_family,    &wgmma_family,  &mma_family,
+                          &patch_family,    &depthwise_family,  &flash_family,   &sort_family,   &scatter_family,
+                          &suppress_family, &accumulate_family, &wgflash_family, &mapped_family, &summed_family,
+                          &paired_family,   &pooled_family,     &excite_family};
 
 const Family& general_family(const Op& op) {
   if (std::holds_alternative<Attention>(op)) return heads_family;
@@ -95,12 +96,19 @@ class Catalog final : public GeneratedKernels {
     return strf("{}{}", kernel_sources_digest(), proposing_for_.sm == chip_.sm ? "" : "-portable");
   }
 
+  bool may_chain(std::span<const Group> groups) const override {
+    return std::ranges::any_of(
+        families, [&](const Family* family) { return family->chains != nullptr && family->chains(groups); });
+  }
+
   std::vector<Candidate> candidates(const Group& group, const CandidateOptions& options) const override {
     const Site site{group, proposing_for_, options.sizes};
+    const bool chain = !group.earlier.empty();
     std::vector<Candidate> ranked;
     if (guards_hold(KernelWriter(group, KernelWriter::Scope::guarded).finish("", 1, 1), options.sizes)) {
       for (const Family* family : families) {
-        if (family->propose == nullptr) continue;
+        if (family->propose == nullptr || (family->chains != nullptr) != chain) continue;
+        if (chain && !family->chains(group.links())) continue;
         for (const Proposal& proposal : family->propose(site)) {
           ranked.push_back({strf("{} {}", family->name, proposal.settings.text()), proposal.seconds});
         }
@@ -109,6 +117,7 @@ class Catalog final : public GeneratedKernels {
     std::ranges::stable_sort(ranked, {}, &Candidate::seconds);
     put_families_first(ranked);
     ranked.resize(std::min(ranked.size(), most_candidates));
+    if (chain) return ranked;
     const double general =
         Site::launch_seconds + 4 * site.memory_seconds() + group.flops(options.sizes) / (5e10 * chip_.multiprocessors);
     ranked.push_back({std::string(general_family(group.op).name),

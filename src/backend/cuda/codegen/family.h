@@ -2,6 +2,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -57,6 +58,8 @@ struct Family {
   /// Null for a general kernel, which has no settings.
   std::vector<Proposal> (*propose)(const Site& site);
   Recipe (*write)(const Group& group, const Chip& chip, const Settings& settings);
+  /// Set for a family that runs chains, and only those: a quick look at whether these groups might suit it.
+  bool (*chains)(std::span<const Group> groups) = nullptr;
 };
 
 // General kernels.
@@ -64,7 +67,9 @@ extern const Family elements_family, rows_family, tiles_family, heads_family, so
     suppress_family, accumulate_family;
 // Candidates.
 extern const Family vectors_family, teams_family, across_family, dots_family, mma_family, wgmma_family, patch_family,
-    depthwise_family, flash_family;
+    depthwise_family, flash_family, wgflash_family;
+// Candidates for chains.
+extern const Family mapped_family, summed_family, paired_family, pooled_family, excite_family;
 
 constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }

@@ -3,18 +3,40 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backend/cuda/codegen/family.h"
 #include "backend/cuda/generated.h"
 #include "core/error.h"
 
 namespace kiln::cuda {
 namespace {
 
-constexpr size_t packed_operand = 1;
+/// As in `hints.cuh`.
+struct Upcoming {
+  const std::byte* data = nullptr;
+  uint32_t bytes = 0, share = 0;
+};
+
+/// The largest regions, each shared out among the blocks that start first.
+std::array<Upcoming, most_upcoming> share_out(std::vector<Region> regions, int64_t blocks) {
+  constexpr int64_t most_fetchers = 128;
+  constexpr int64_t grain = 2048;
+  std::ranges::stable_sort(regions, std::greater<>(), &Region::bytes);
+  std::array<Upcoming, most_upcoming> shared;
+  for (size_t i = 0; i < std::min(regions.size(), shared.size()); ++i) {
+    const auto bytes = static_cast<int64_t>(std::min<size_t>(regions[i].bytes, INT32_MAX) / 16 * 16);
+    const int64_t share = round_up(divide_up(bytes, std::clamp<int64_t>(blocks, 1, most_fetchers)), grain);
+    shared.at(i) = {regions[i].data, static_cast<uint32_t>(bytes), static_cast<uint32_t>(share)};
+  }
+  return shared;
+}
+
+/// By their places in `Group::views`.
+using Packed = std::map<size_t, const std::byte*>;
 
 class RecipeLaunch final : public StreamLaunch {
  public:
   RecipeLaunch(const Recipe& recipe, std::shared_ptr<const Module> module, const Arguments& arguments,
-               const std::byte* packed, bool overlaps, const Phases::Launch* phase = nullptr)
+               const Packed& packed, bool overlaps, const Phases::Launch* phase = nullptr)
       : module_(std::move(module)), cluster_(static_cast<unsigned>(recipe.cluster)), overlaps_(overlaps) {
     const int64_t blocks = phase != nullptr ? phase->blocks : recipe.blocks.evaluate(arguments.sizes);
     if (blocks > INT32_MAX) fail("a layer is too large for one GPU launch; use a smaller batch");
@@ -22,11 +44,12 @@ class RecipeLaunch final : public StreamLaunch {
     config_.block[0] = static_cast<unsigned>(recipe.threads);
     config_.shared_bytes = static_cast<unsigned>(recipe.shared_bytes);
 
-    if (recipe.tensor_map) append(recipe.tensor_map(arguments));
-    for (size_t i = 0; i < arguments.inputs.size(); ++i) {
-      append<const void*>(i == packed_operand && recipe.packing ? packed : arguments.inputs[i].data);
+    for (const auto& encode : recipe.tensor_maps) append(encode(arguments));
+    for (size_t i = 0; i <= arguments.inputs.size() + arguments.earlier.size(); ++i) {
+      append<const void*>(packed.contains(i) ? packed.at(i) : arguments.view(i).data);
     }
-    append(arguments.output.data);
+    append<int64_t>(arguments.backwards ? 1 : 0);
+    append(share_out(arguments.upcoming, blocks));
     if (phase != nullptr) {
       for (const size_t area : phase->areas) append<void*>(arguments.scratch + area);
       append(phase->phase);
@@ -54,6 +77,7 @@ class RecipeLaunch final : public StreamLaunch {
   }
 
   bool cooperates() const override { return overlaps_; }
+  bool is_one_kernel() const override { return true; }
 
  private:
   template <class T>
@@ -71,11 +95,13 @@ class RecipeLaunch final : public StreamLaunch {
 
 class PhasedLaunch final : public StreamLaunch {
  public:
-  PhasedLaunch(const Recipe& recipe, const std::shared_ptr<const Module>& module, const Arguments& arguments,
-               bool overlaps)
+  PhasedLaunch(const Recipe& recipe, const std::shared_ptr<const Module>& module, Arguments arguments,
+               const Packed& packed, bool overlaps)
       : overlaps_(overlaps) {
     for (const Phases::Launch& phase : recipe.phases(arguments.sizes).launches) {
-      if (phase.blocks > 0) launches_.emplace_back(recipe, module, arguments, nullptr, overlaps, &phase);
+      if (phase.blocks <= 0) continue;
+      launches_.emplace_back(recipe, module, arguments, packed, overlaps, &phase);
+      arguments.upcoming.clear();
     }
   }
 
@@ -95,27 +121,27 @@ class RecipeKernel final : public Kernel {
   RecipeKernel(Recipe recipe, std::shared_ptr<const Module> module, Weights& weights, bool overlaps)
       : recipe_(std::move(recipe)), module_(std::move(module)), overlaps_(overlaps) {
     recipe_.source = {};
-    if (const std::optional<Packing>& packing = recipe_.packing) {
-      packed_ = weights.packed(packing->view, packing->format, packing->bytes,
-                               [&](std::byte* to) { packing->fill(weights.host(packing->view), to); });
+    for (const Packing& packing : recipe_.packings) {
+      packed_[packing.pointer] = weights.packed(packing.view, packing.format, packing.bytes,
+                                                [&](std::byte* to) { packing.fill(weights.host(packing.view), to); });
     }
   }
 
-  bool packs(size_t input) const override { return input == packed_operand && recipe_.packing; }
+  bool packs(size_t input) const override { return packed_.contains(input); }
   bool applies(const Bindings& sizes) const override { return guards_hold(recipe_, sizes); }
   size_t scratch_bytes(const Bindings& sizes) const override {
     return recipe_.phases ? recipe_.phases(sizes).scratch_bytes : 0;
   }
 
   std::unique_ptr<Launch> bind(const Arguments& arguments) const override {
-    if (recipe_.phases) return std::make_unique<PhasedLaunch>(recipe_, module_, arguments, overlaps_);
+    if (recipe_.phases) return std::make_unique<PhasedLaunch>(recipe_, module_, arguments, packed_, overlaps_);
     return std::make_unique<RecipeLaunch>(recipe_, module_, arguments, packed_, overlaps_);
   }
 
  private:
   Recipe recipe_;
   std::shared_ptr<const Module> module_;
-  const std::byte* packed_ = nullptr;
+  Packed packed_;
   bool overlaps_;
 };
 

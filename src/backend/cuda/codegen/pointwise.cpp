@@ -43,22 +43,39 @@ std::optional<int64_t> transposed_axis(const Group& group, const Split& split) {
   return found == split.rows.end() ? std::nullopt : std::optional(*found);
 }
 
+/// The axis of operand 0 that runs along the output's columns, unchanged, if there is one.
+std::optional<int64_t> carried_axis(const Group& group, const Split& split) {
+  const View& input = group.operands[0];
+  const int64_t axis = split.columns[0];
+  if (const auto* gather = std::get_if<Gather>(&group.op)) {
+    const int64_t index_rank = group.operands[1].rank();
+    if (axis < gather->axis) return axis;
+    return axis < gather->axis + index_rank ? std::nullopt : std::optional(axis - index_rank + 1);
+  }
+  const auto* resize = std::get_if<Resize>(&group.op);
+  const bool kept = resize != nullptr ? resize->keeps(axis) && resize->shape[axis] == input.shape[axis] : axis < 2;
+  return kept ? std::optional(axis) : std::nullopt;
+}
+
+/// Rows of an odd length have no aligned runs, but a thread that makes several columns still finds its place only once.
+Ints odd_widths(const Group& group, const Split& split) {
+  if (split.columns.empty() || !(std::holds_alternative<Resize>(group.op) || std::holds_alternative<Pool>(group.op)))
+    return {};
+  const std::optional<int64_t> axis = carried_axis(group, split);
+  const View& input = group.operands[0];
+  if (!axis || input.strides[*axis] != 1 || !input.shape[*axis].is_constant() || input.shape[*axis].multiple_of(2))
+    return {};
+  Ints widths{7, 5, 3};
+  std::erase_if(widths, [&](int64_t width) { return !input.shape[*axis].multiple_of(width); });
+  return widths;
+}
+
 /// How many adjacent columns one thread can make at once.
 int64_t widest(const Group& group, const Split& split) {
   if (split.columns.empty()) return 1;
   if (std::holds_alternative<Identity>(group.op) || std::holds_alternative<Iota>(group.op)) return 8;
-  const View& input = group.operands[0];
-  int64_t axis = split.columns[0];
-  if (const auto* gather = std::get_if<Gather>(&group.op)) {
-    const int64_t index_rank = group.operands[1].rank();
-    if (axis >= gather->axis && axis < gather->axis + index_rank) return 1;
-    if (axis >= gather->axis) axis -= index_rank - 1;
-  } else if (const auto* resize = std::get_if<Resize>(&group.op)) {
-    if (!resize->keeps(axis) || resize->shape[axis] != input.shape[axis]) return 1;
-  } else if (axis >= 2) {
-    return 1;
-  }
-  return adjacent_run(input, {axis});
+  const std::optional<int64_t> axis = carried_axis(group, split);
+  return axis ? adjacent_run(group.operands[0], {*axis}) : 1;
 }
 
 void write_gather(KernelWriter& out, const Group& group, const Gather& gather) {
@@ -215,6 +232,7 @@ std::vector<Proposal> propose_vectors(const Site& site) {
       adjacent_run(group.output, split.columns) > 1 || std::holds_alternative<RoiAlign>(group.op);
   if (natural > 1 && columns > 1) add(natural, false, stores_vectors && proposals.empty() ? 1 : 1.8);
   if (natural > 2 && stores_vectors) add(natural / 2, false, 1.3);
+  for (const int64_t width : odd_widths(group, split)) add(width, false, 1.5);
   add(1, false, 1.7);
   return proposals;
 }

@@ -122,7 +122,7 @@ Recipe write_mma(const Group& group, const Chip& /*chip*/, const Settings& setti
   Recipe recipe = out.finish("product_mma", tile_count(product, tile.rows, tile.columns), tile.threads());
   recipe.shared_bytes =
       std::max(settings["stages"] * tile.stage_bytes(), (tile.slices - 1) * tile.rows * tile.columns * 4);
-  recipe.packing = std::move(packing);
+  if (packing) recipe.packings = {*packing};
   return recipe;
 }
 
@@ -165,7 +165,7 @@ Recipe write_dots(const Group& group, const Chip& /*chip*/, const Settings& sett
   product.write(out, group, packing, element);
   Recipe recipe =
       out.finish("product_dots", tile_count(product, settings["m"], dot_threads / settings["team"]), dot_threads);
-  recipe.packing = packing;
+  recipe.packings = {packing};
   return recipe;
 }
 

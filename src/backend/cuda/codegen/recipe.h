@@ -3,7 +3,6 @@
 
 #include <array>
 #include <functional>
-#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -13,12 +12,13 @@
 
 namespace kiln::cuda {
 
-/// The kernel's own copy of its weights, which are operand 1.
+/// The kernel's own copy of a constant.
 struct Packing {
   View view;
   std::string format;
   size_t bytes = 0;
   std::function<void(const Strided& from, std::byte* to)> fill;
+  size_t pointer = 1;  ///< Its place in `Group::views`.
 };
 
 /// The kernel applies only while `value <= limit`.
@@ -42,8 +42,11 @@ struct Phases {
   size_t scratch_bytes = 0;
 };
 
-/// The kernel takes one struct: the tensor map if there is one, a pointer for each input and for the output, the
-/// `area`, `phase` and `number` of a launch if it has phases, and then `sizes`, each as an Index.
+/// How many regions of constants a kernel can fetch for those after it.
+inline constexpr size_t most_upcoming = 4;
+
+/// The kernel takes one struct: its tensor maps, a pointer for each of the group's `views`, the hints, the `area`,
+/// `phase` and `number` of a launch if it has phases, and then `sizes`, each as an Index.
 struct Recipe {
   std::string entry;
   std::string source;
@@ -54,8 +57,8 @@ struct Recipe {
   bool wide_index = false;
   Shape sizes;
   std::vector<Guard> guards;
-  std::optional<Packing> packing;
-  std::function<TensorMap(const Arguments&)> tensor_map;
+  std::vector<Packing> packings;
+  std::vector<std::function<TensorMap(const Arguments&)>> tensor_maps;
   std::function<Phases(const Bindings&)> phases;  ///< In the place of `blocks`.
 };
 

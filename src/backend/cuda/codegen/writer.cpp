@@ -23,9 +23,22 @@ bool is_column_extra(const View& extra, const Ints& rows) { return extra.constan
 
 }  // namespace
 
+Operand operand_of(const Group& chain, const Group& link, size_t number) {
+  const View* view = number < link.input_count() ? &link.input(number) : &link.output;
+  const std::vector<const View*> views = chain.views();
+  return {*view, static_cast<size_t>(std::ranges::find(views, view) - views.begin())};
+}
+
+Finish Finish::of(const Group& chain, const Group& link) {
+  Finish finish{link.result_dtype(), link.epilogue, {}, operand_of(chain, link, link.input_count())};
+  for (size_t i = link.operands.size(); i < link.input_count(); ++i)
+    finish.extras.push_back(operand_of(chain, link, i));
+  return finish;
+}
+
 KernelWriter::KernelWriter(const Group& group, Scope scope) : group_(group) {
-  for (size_t i = 0; i <= group.input_count(); ++i) {
-    const View& view = i < group.input_count() ? group.input(i) : group.output;
+  for (const View* each : group.views()) {
+    const View& view = *each;
     for (const Dim& reach : {span(view), product(view.shape)}) {
       if (scope == Scope::guarded) guard(reach, narrow_limit);
       if (scope == Scope::general && !provably_at_most(reach, narrow_limit)) recipe_.wide_index = true;
@@ -35,7 +48,7 @@ KernelWriter::KernelWriter(const Group& group, Scope scope) : group_(group) {
 }
 
 void KernelWriter::tensor_map(std::function<TensorMap(const Arguments&)> encode) {
-  recipe_.tensor_map = std::move(encode);
+  recipe_.tensor_maps.push_back(std::move(encode));
 }
 
 void KernelWriter::guard(const Dim& value, const Dim& limit) {
@@ -139,8 +152,16 @@ void KernelWriter::matrix(std::string_view name, const Matrix& matrix, const std
   line("};");
 }
 
-void KernelWriter::window(const Window& window) {
-  const View& input = group_.operands[0];
+void KernelWriter::scope(std::string_view name, const std::function<void()>& members) {
+  line(strf("struct {} {{", name));
+  members();
+  line("};");
+}
+
+void KernelWriter::window(const Window& window) { this->window(window, {group_.operands[0], 0}, group_.output.shape); }
+
+void KernelWriter::window(const Window& window, const Operand& operand, const Shape& output) {
+  const View& input = operand.view;
   const Ints space = axes_between(2, input.rank());
   table("size", window.size);
   table("stride", window.stride);
@@ -148,16 +169,20 @@ void KernelWriter::window(const Window& window) {
   sizes("before", window.before);
   sizes("extent", with_axes(input, space).shape);
   sizes("pitch", with_axes(input, space).strides);
-  sizes("output_extent", with_axes(group_.output, space).shape);
-  pointer("source", 0, input.dtype);
+  sizes("output_extent", {output.begin() + 2, output.end()});
+  pointer("source", operand.pointer, input.dtype);
   size("images", input.shape[0]);
   size("image_pitch", input.shape[0] == 1 ? 0 : input.strides[0]);
   size("channel_pitch", input.strides[1]);
 }
 
 void KernelWriter::epilogue(const Ints& rows, const Ints& columns, int64_t longest_run) {
-  line(strf("using Result = {};", device_type(group_.result_dtype())));
-  matrix("Out", {group_.output, group_.input_count(), rows, columns, longest_run});
+  epilogue(Finish::of(group_, group_), rows, columns, longest_run);
+}
+
+void KernelWriter::epilogue(const Finish& finish, const Ints& rows, const Ints& columns, int64_t longest_run) {
+  line(strf("using Result = {};", device_type(finish.result)));
+  matrix("Out", {finish.output.view, finish.output.pointer, rows, columns, longest_run});
   struct Set {
     const char* type;
     const char* variable;
@@ -165,12 +190,16 @@ void KernelWriter::epilogue(const Ints& rows, const Ints& columns, int64_t longe
   };
   std::array<Set, 2> sets{{{"ColumnExtras", "by_column"}, {"CellExtras", "by_cell"}}};
   std::vector<std::string> inputs{"result"};
-  for (const View& extra : group_.extras) {
+  for (const auto& [extra, number] : finish.extras) {
     const size_t n = inputs.size();
-    matrix(strf("X{}", n), {extra, group_.operands.size() + n - 1, rows, columns, longest_run});
+    matrix(strf("X{}", n), {extra, number, rows, columns, longest_run});
     Set& set = sets[is_column_extra(extra, rows) ? 0 : 1];
     set.fields += strf("  PackOf<X{0}, V> x{0};\n", n);
-    set.reads += strf(" x{0} = load<X{0}, V>(p, row, column, end);", n);
+    if (finish.held == n - 1) {
+      set.fields += strf("  DEVICE auto& held() {{ return x{}; }}\n", n);
+    } else {
+      set.reads += strf(" x{0} = load<X{0}, V>(p, row, column, end);", n);
+    }
     set.visits += strf(" visit(x{});", n);
     inputs.push_back(strf("{}.x{}[i]", set.variable, n));
   }
@@ -182,21 +211,26 @@ void KernelWriter::epilogue(const Ints& rows, const Ints& columns, int64_t longe
              set.type, set.fields, set.reads, set.visits));
   }
   line(
-      strf("template <int V> DEVICE auto epilogue(Result result, const ColumnExtras<V>& by_column, "
+      strf("template <int V> static DEVICE auto epilogue(Result result, const ColumnExtras<V>& by_column, "
            "const CellExtras<V>& by_cell, int i) {{\n{}}}",
-           expression_code(group_.epilogue, inputs)));
+           expression_code(finish.expr, inputs)));
 }
 
 Recipe KernelWriter::finish(std::string_view file, const Dim& blocks, int64_t threads, int64_t resident) {
   recipe_.entry = strf("kiln_{}", file);
   recipe_.blocks = blocks;
   recipe_.threads = threads;
-  recipe_.source =
-      strf(R"(#include "types.cuh"
-#define KERNEL extern "C" __global__ void __launch_bounds__({0}, {1}) {2}
+  // Only a precision that asks for speed admits the hardware's rough functions.
+  const auto stores_halves = [](const Group& link) { return computed_as(link.output.dtype) != link.output.dtype; };
+  const bool rough = group_.precision != Precision::fp32 && stores_halves(group_) &&
+                     std::ranges::all_of(group_.earlier, [&](const Group& link) {
+                       return stores_halves(link) || link.epilogue.is_identity();
+                     });
+  const size_t maps = recipe_.tensor_maps.size();
+  recipe_.source = strf(R"(#include "hints.cuh"
 using Index = i{3};
 using Unsigned = u{3};
-struct Params {{ {4}void* pointer[{5}]; {10}Index size[{6}]; }};
+struct Params {{ {4}void* pointer[{5}]; Hints<{11}> hints; {10}Index size[{6}]; }};
 constexpr int threads = {0};
 constexpr bool half_output = {7};
 #include "math.cuh"
@@ -204,11 +238,15 @@ constexpr bool half_output = {7};
 namespace kernel {{
 {8}#include "{9}.cuh"
 }}
+extern "C" __global__ void __launch_bounds__({0}, {1}) {2}(const __grid_constant__ Params p) {{
+  p.hints.fetch_upcoming();
+  kernel::compute(p);
+}}
 )",
-           threads, resident, recipe_.entry, recipe_.wide_index ? 64 : 32,
-           recipe_.tensor_map ? "TensorMap map[1]; " : "", group_.input_count() + 1,
-           std::max<size_t>(recipe_.sizes.size(), 1), computed_as(group_.output.dtype) != group_.output.dtype, body_,
-           file, recipe_.phases ? "void* area[4]; i64 phase, number; " : "");
+                        threads, resident, recipe_.entry, recipe_.wide_index ? 64 : 32,
+                        maps > 0 ? strf("TensorMap map[{}]; ", maps) : "", group_.views().size(),
+                        std::max<size_t>(recipe_.sizes.size(), 1), rough, body_, file,
+                        recipe_.phases ? "void* area[4]; i64 phase, number; " : "", most_upcoming);
   return std::move(recipe_);
 }
 

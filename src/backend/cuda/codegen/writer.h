@@ -3,6 +3,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -14,9 +15,29 @@ namespace kiln::cuda {
 /// A view as `matrix.cuh` sees it.
 struct Matrix {
   View view;
-  size_t pointer = 0;  ///< The number of the input; `input_count()` is the output.
+  size_t pointer = 0;  ///< Its place in `Group::views`.
   Ints rows, columns;
   int64_t longest_run = 8;
+};
+
+/// A view and its place in `Group::views`.
+struct Operand {
+  View view;
+  size_t pointer = 0;
+};
+
+/// `link` is the chain itself or one of its earlier groups. `number` counts its inputs, and then its output.
+Operand operand_of(const Group& chain, const Group& link, size_t number);
+
+/// What follows a main operator.
+struct Finish {
+  static Finish of(const Group& chain, const Group& link);
+
+  DType result = DType::f32;
+  Expr expr;
+  std::vector<Operand> extras;
+  Operand output;
+  std::optional<size_t> held;  ///< An extra that is not read from memory: the kernel sets `CellExtras::held()`.
 };
 
 class KernelWriter {
@@ -49,12 +70,16 @@ class KernelWriter {
   /// A window over operand 0: `size`, `stride`, `dilation`, `before`, `extent`, `pitch` and `output_extent` of each
   /// spatial axis, and `source`, `images`, `image_pitch` and `channel_pitch`.
   void window(const Window& window);
+  void window(const Window& window, const Operand& operand, const Shape& output);
   /// All that `epilogue.cuh` needs, for an output whose axes split like this.
   void epilogue(const Ints& rows, const Ints& columns, int64_t longest_run = 8);
+  void epilogue(const Finish& finish, const Ints& rows, const Ints& columns, int64_t longest_run = 8);
+  /// A struct with what `members` writes.
+  void scope(std::string_view name, const std::function<void()>& members);
 
   /// For arithmetic on sizes that may pass 32 bits although no offset does.
   void widen_index() { recipe_.wide_index = true; }
-  /// `p.map[0]`
+  /// The next of `p.map`.
   void tensor_map(std::function<TensorMap(const Arguments&)> encode);
   void guard(const Dim& value, const Dim& limit);
   /// `file` is the template in kernels/, less its extension. `resident` blocks should fit on a multiprocessor.

@@ -71,7 +71,7 @@ DEVICE void scan_piece(const Params& p) {
   }
 }
 
-KERNEL(const __grid_constant__ Params p) {
+DEVICE void compute(const Params& p) {
   await_inputs();
   if constexpr (by_blocks != 0) {
     scan_piece(p);

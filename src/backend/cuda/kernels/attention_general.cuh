@@ -2,7 +2,7 @@
 // each for the scores, then a column each for the blend, rescaling as larger scores turn up.
 #include "reduction.cuh"
 
-KERNEL(const __grid_constant__ Params p) {
+DEVICE void compute(const Params& p) {
   constexpr int group = queries_per_warp;
   const int lane = threadIdx.x % 32;
   const Index warp = static_cast<Index>(blockIdx.x) * (threads / 32) + static_cast<Index>(threadIdx.x / 32);

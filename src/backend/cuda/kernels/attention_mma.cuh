@@ -115,14 +115,14 @@ struct Queried {
   }
 };
 
-KERNEL(const __grid_constant__ Params p) {
+DEVICE void compute(const Params& p) {
   extern __shared__ __align__(128) char memory[];
   const u32 ring = shared_address(memory);
   const u32 query_tile = ring + stages * stage_bytes;
   const int lane = threadIdx.x % 32;
   const Index down = ceil_div(queries(p), tile_queries);
-  const Index head = static_cast<Index>(blockIdx.x) / down;
-  const Index tile_start = static_cast<Index>(blockIdx.x) % down * tile_queries;
+  const Index head = static_cast<Index>(p.hints.own_piece()) / down;
+  const Index tile_start = static_cast<Index>(p.hints.own_piece()) % down * tile_queries;
   const int first_row = threadIdx.x / 32 * warp_queries;
   const bool busy = tile_start + first_row < queries(p);
   const Index tiles = ceil_div(keys(p), tile_keys);

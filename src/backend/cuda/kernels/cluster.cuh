@@ -56,3 +56,10 @@ DEVICE void send(u32 address, u32 barrier, int block, const float* values) {
                "r"(in_block(barrier, block)), "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3])
                : "memory");
 }
+
+DEVICE void send(u32 address, u32 barrier, int block, float value) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %2, [%1];" ::"r"(in_block(address, block)),
+      "r"(in_block(barrier, block)), "f"(value)
+      : "memory");
+}

@@ -18,10 +18,10 @@ constexpr bool is_needed(int axis, int outputs, int at) {
   return false;
 }
 
-KERNEL(const __grid_constant__ Params p) {
+DEVICE void compute(const Params& p) {
   const u32 across = ceil_div(output_extent(p, 1), tile_width);
   const u32 down = ceil_div(output_extent(p, 0), tile_height);
-  const u32 id = blockIdx.x * threads + threadIdx.x;
+  const u32 id = p.hints.own_piece() * threads + threadIdx.x;
   const u32 tile = id / (columns / width);
   const int channel = id % (columns / width) * width;
   const int first_x = tile % across * tile_width;

@@ -51,9 +51,9 @@ class TileWriter {
     UNROLL for (int chunk = 0; chunk < ahead; ++chunk) fetch(p, chunk, mine);
   }
 
-  /// `results(row, group, values)` fills in a chunk.
-  template <class Results, class Mine>
-  DEVICE void write(const Params& p, Results results, Mine mine) {
+  /// `results(row, group, values)` fills in a chunk, and `supply(row, group, by_cell)` what it has of its extras.
+  template <class Results, class Mine, class Supply>
+  DEVICE void write(const Params& p, Results results, Mine mine, Supply supply) {
     UNROLL for (int group = 0; group < Groups; ++group) {
       ColumnExtras<V> by_column = by_column_[group / 8];
       by_column.each([&](auto& pack) {
@@ -61,11 +61,12 @@ class TileWriter {
       });
       UNROLL for (int row = 0; row < Rows; ++row) {
         const int chunk = group * Rows + row;
-        const CellExtras<V> by_cell = by_cell_[chunk % ahead];
+        CellExtras<V> by_cell = by_cell_[chunk % ahead];
         if (chunk + ahead < chunks) fetch(p, chunk + ahead, mine);
         if (!mine(chunk) || !(stores_by_rows || exists(chunk))) continue;
         Result values[V];
         results(row, group, values);
+        supply(row, group, by_cell);
         if constexpr (stores_by_rows) {
           store_by_rows(p, rows[row], first_ + 32 * group, finished<V>(values, by_column, by_cell));
         } else {
@@ -79,16 +80,29 @@ class TileWriter {
     prefetch(p, [](int) { return true; });
   }
 
+  template <class Results, class Mine>
+  DEVICE void write(const Params& p, Results results, Mine mine) {
+    write(p, results, mine, [](int, int, CellExtras<V>&) {});
+  }
+
   template <class Results>
   DEVICE void write(const Params& p, Results results) {
     write(p, results, [](int) { return true; });
   }
 
   /// For accumulators as `mma` leaves them: [block of 16 rows][block of 8 columns][4].
-  DEVICE void write_fragments(const Params& p, const float (&sums)[Rows / 2][Groups * V / 2][4]) {
-    write(p, [&](int row, int group, Result(&values)[V]) {
+  using Fragments = float[Rows / 2][Groups * V / 2][4];
+
+  template <class Supply>
+  DEVICE void write_fragments(const Params& p, const Fragments& sums, Supply supply) {
+    const auto results = [&](int row, int group, Result(&values)[V]) {
       UNROLL for (int i = 0; i < V; ++i) values[i] = sums[row / 2][(group * V + i) / 2][row % 2 * 2 + i % 2];
-    });
+    };
+    write(p, results, [](int) { return true; }, supply);
+  }
+
+  DEVICE void write_fragments(const Params& p, const Fragments& sums) {
+    write_fragments(p, sums, [](int, int, CellExtras<V>&) {});
   }
 
  private:

@@ -8,9 +8,12 @@ using Value = Wide<In::T>;
 
 class Lane {
  public:
-  const Index row = static_cast<Index>(blockIdx.x) * (threads / team) + static_cast<Index>(threadIdx.x / team);
+  const Index row;
 
-  DEVICE explicit Lane(const Params& p) : p_(p), end_(row < rows(p) ? columns(p) : 0) {
+  DEVICE explicit Lane(const Params& p)
+      : row(static_cast<Index>(p.hints.own_piece()) * (threads / team) + static_cast<Index>(threadIdx.x / team)),
+        p_(p),
+        end_(row < rows(p) ? columns(p) : 0) {
     UNROLL for (int i = 0; i < kept && writes_row; ++i) {
       if (column(i) < end_) by_column_[i].read(p, row, column(i), end_);
     }

@@ -1,6 +1,6 @@
 #include "lane.cuh"
 
-KERNEL(const __grid_constant__ Params p) {
+DEVICE void compute(const Params& p) {
   const Lane lane(p);
   const Value share = 1 / static_cast<Value>(columns(p));
   const Value centre = centred ? lane.fold<sum>([](Value x, Index) { return x; }) * share : 0;

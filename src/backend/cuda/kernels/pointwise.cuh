@@ -6,7 +6,7 @@
 /// `compute(row, column, results)` runs the main operator.
 template <class Compute>
 DEVICE void for_each_cell(const Params& p, Compute compute) {
-  const Index id = static_cast<Index>(blockIdx.x) * threads + static_cast<Index>(threadIdx.x);
+  const Index id = static_cast<Index>(p.hints.own_piece()) * threads + static_cast<Index>(threadIdx.x);
   const Index per_row = ceil_div(columns(p), width);
   const bool exists = id < rows(p) * per_row;
   const Index row = rows_first ? id % rows(p) : id / per_row;
@@ -26,6 +26,7 @@ DEVICE void for_each_cell(const Params& p, Compute compute) {
 template <class T>
 DEVICE Pack<T, width> load_adjacent(const T* from) {
   Pack<T, width> pack;
-  pack.template read<width>(0, from);
+  constexpr int run = width % 2 == 0 ? width : 1;  // An odd width is for rows that allow no wide loads.
+  UNROLL for (int i = 0; i < width; i += run) pack.template read<run>(i, from + i);
   return pack;
 }

@@ -1,6 +1,6 @@
 #include "pointwise.cuh"
 
-KERNEL(const __grid_constant__ Params p) {
+DEVICE void compute(const Params& p) {
   for_each_cell(p, [&](Index row, Index column, Result(&results)[width]) {
     Index at[rank];
     locate(p, row, column, at);

@@ -3,7 +3,7 @@
 #include "product.cuh"
 #include "reduction.cuh"
 
-KERNEL(const __grid_constant__ Params p) {
+DEVICE void compute(const Params& p) {
   constexpr int tile_columns = threads / team;
   const Tile<tile_rows, tile_columns> tile(p, blockIdx.x);
   const Index column = tile.first_column + static_cast<int>(threadIdx.x / team);

@@ -27,7 +27,7 @@ class Stage {
   typename Operand::Row rows_[turns];
 };
 
-KERNEL(const __grid_constant__ Params p) {
+DEVICE void compute(const Params& p) {
   __shared__ __align__(16) Result left[tile_depth][tile_rows + 4];
   __shared__ __align__(16) Result right[tile_depth][tile_columns + 4];
   const Tile<tile_rows, tile_columns> tile(p, blockIdx.x);

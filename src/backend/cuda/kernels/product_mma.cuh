@@ -132,9 +132,9 @@ DEVICE void join_slices(Sums& sums, float4* scratch, int slice) {
   }
 }
 
-KERNEL(const __grid_constant__ Params p) {
+DEVICE void compute(const Params& p) {
   extern __shared__ __align__(128) char ring[];
-  const Tile<tile_rows, tile_columns> tile(p, blockIdx.x);
+  const Tile<tile_rows, tile_columns> tile(p, p.hints.own_piece());
   const Loader<Left, tile_rows, false> left(p, tile.batch, tile.first_row, rows(p));
   const Loader<Right, tile_columns, true> right(p, tile.batch, tile.first_column, columns(p));
   const int warp = threadIdx.x / 32;

@@ -10,7 +10,7 @@ DEVICE auto summand(T x) {
   }
 }
 
-KERNEL(const __grid_constant__ Params p) {
+DEVICE void compute(const Params& p) {
   const Lane lane(p);
   const auto total = lane.fold<kind>([](Value x, Index) { return summand(x); });
   Result result[1] = {static_cast<Result>(conclude<kind>(total, columns(p)))};

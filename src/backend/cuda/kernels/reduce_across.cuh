@@ -5,12 +5,12 @@
 
 constexpr int warps = threads / 32;
 
-KERNEL(const __grid_constant__ Params p) {
+DEVICE void compute(const Params& p) {
   __shared__ float partial[warps][across * width];
   __shared__ __align__(16) float gathered[split][across * width];
   __shared__ u64 arrived;
   const int part = blockIdx.x % split;
-  const Index tile = blockIdx.x / split;
+  const Index tile = p.hints.own_piece(split);
   const Index tiles_per_row = ceil_div(columns(p), across * width);
   const Index row = tile / tiles_per_row;
   const Index first = tile % tiles_per_row * across * width;

@@ -45,7 +45,7 @@ class Samples {
   Result side_, start_;
 };
 
-KERNEL(const __grid_constant__ Params p) {
+DEVICE void compute(const Params& p) {
   for_each_cell(p, [&](Index row, Index column, Result(&results)[width]) {
     Index at[rank];
     locate(p, row, column, at);

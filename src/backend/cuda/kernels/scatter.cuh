@@ -47,7 +47,7 @@ DEVICE void make_columns(const Params& p) {
   finish<width>(p, row, column, columns(p), results);
 }
 
-KERNEL(const __grid_constant__ Params p) {
+DEVICE void compute(const Params& p) {
   await_inputs();
   if (p.phase == 2) {
     make_columns(p);

@@ -1,6 +1,6 @@
 #include "lane.cuh"
 
-KERNEL(const __grid_constant__ Params p) {
+DEVICE void compute(const Params& p) {
   const Lane lane(p);
   const Value peak = lane.fold<maximum>([](Value x, Index) { return x; });
   if constexpr (logarithm) {

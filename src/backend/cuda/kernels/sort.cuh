@@ -19,7 +19,7 @@ DEVICE Key ordered_bits(T x) {
   }
 }
 
-KERNEL(const __grid_constant__ Params p) {
+DEVICE void compute(const Params& p) {
   await_inputs();
   if (p.phase == 0) {
     sort_runs(p, [&](Index line, Index position) {

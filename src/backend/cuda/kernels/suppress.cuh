@@ -105,7 +105,7 @@ DEVICE void decide(const Params& p, int chunk) {
   finish<1>(p, row, p.number + own, length(p), result);
 }
 
-KERNEL(const __grid_constant__ Params p) {
+DEVICE void compute(const Params& p) {
   await_inputs();
   const int chunk = static_cast<int>(fn::min<Index>(length(p) - p.number, threads));
   p.phase == 0 ? compare(p, chunk) : decide(p, chunk);
