@@ -80,7 +80,7 @@ def measure(name: str, options: argparse.Namespace, folder: Path) -> Iterator[bo
     np.save(folder / "image.npy", case.image)
     given, want = ("--input", folder / "image.npy"), case.peers[0]()
     for form, model in case.forms.items():
-        kiln("build", *model, "-o", folder / form, "--dim", "batch=1:1:64")
+        kiln("build", *model, "-o", folder / form, "--dim", "batch=1:1:1")
     rounds = [
         (
             {form: json.loads(kiln("bench", folder / form, *given, "--json"))["median_ms"] for form in case.forms},

@@ -223,6 +223,7 @@ std::vector<Port> passed_ports(std::vector<Port> ports, const PlanOptions& optio
 
 ModelSource open_source(const std::string& path, const std::string& destination) {
   ModelSource source = ModelSource::from_file(path);
+  refuse_to_replace(source.name, destination);  // A folder or a checkpoint leads to another file.
   source.on_external_file = [destination](const std::string& file) { refuse_to_replace(file, destination); };
   return source;
 }

@@ -1,6 +1,7 @@
 """TensorFlow's files, with no TensorFlow. tests/with_tensorflow compares the operators with its own."""
 
 import json
+import os
 import re
 import zipfile
 from pathlib import Path
@@ -90,7 +91,7 @@ def test_the_text_form_and_names_with_a_port(spell):
 
 def test_any_tensor_can_be_the_input(kiln):
     g = Graph()
-    g.Relu(g.Cast(g.DecodeJpeg(g.input("file", [], "S")), DstT=np.dtype("f4"), name="pixels"), name="y")
+    g.Relu(g.Cast(g.DecodeJpeg(np.array([b"a picture"])), DstT=np.dtype("f4"), name="pixels"), name="y")
     assert "--shape NAME=" in refusal(kiln, saved(g))
     close(run(kiln, "model.pb", {"pixels:0": ROWS}, "--shape", "pixels=5x3")["y"], np.maximum(ROWS, 0))
 
@@ -239,6 +240,47 @@ def test_files_that_only_keras_reads_are_refused(kiln):
 def test_broken_text(words, cause):
     with pytest.raises(kilnrt.InputError, match=cause):
         kilnrt.Network.load(words.encode())
+
+
+def test_a_plan_does_not_replace_a_file_of_the_checkpoint(kiln):
+    in_training()
+    for name in ("run/model.ckpt-7.meta", "run/model.ckpt-7.index", "run/model.ckpt-7.data-00000-of-00002"):
+        assert "being read" in kiln("build", "run", "-o", name, "--set", "keep_prob=1", status=2).stderr
+
+
+def test_the_documented_operators_take_any_operands_without_harm():
+    page = (
+        (Path(__file__).parents[2] / "docs/tensorflow.md").read_text().partition("| Layers |")[2].partition("\n\n")[0]
+    )
+    operators = set(re.findall(r"[,|] ([A-Z]\w+)(?=,| \(| \|\n| \|$)", f"| {page}")) - {"V3"}
+    assert len(operators) > 150
+    random = np.random.default_rng(0)
+    operands = [
+        "image",
+        "rows",
+        0,
+        1,
+        -1,
+        0.5,
+        [1],
+        [2, 2],
+        [0, -9, 2**31 - 1, 1],
+        [[0, 1], [1, 0]],
+        FILTERS,
+        BIAS,
+        True,
+    ]
+    windows = {"strides": [1, 2, 2, 1], "padding": "SAME", "ksize": [1, 3, 3, 1]}
+    for op in sorted(operators):
+        for count in [0, *random.integers(1, 6, int(os.environ.get("KILN_TRIES", 4)))]:
+            g = Graph()
+            g.input("image", [None, 5, 6, 3]), g.input("rows", [None, 3], np.int32)
+            chosen = [operands[i] for i in random.integers(len(operands), size=count)]
+            getattr(g, op)(*chosen, name="y", **(windows if "Conv" in op or "Pool" in op else {}))
+            try:
+                kilnrt.Network.load(binary(g.message()), outputs=["y"])
+            except kilnrt.InputError as error:
+                assert "the operator is not supported" not in str(error)
 
 
 def test_functions_that_never_end():

@@ -14,6 +14,7 @@ namespace {
 /// Gives the formula a call whose inputs broadcast, and have their channels first if any had.
 template <auto formula>
 Value pointwise(Call& c) {
+  static_cast<void>(c[0]);  // Fails if there is none.
   const Beneath operands(c.inputs);
   Call inner(c.node, stretched_together(operands.values), c.foresight, c.workspace);
   return operands.restored(formula(inner));

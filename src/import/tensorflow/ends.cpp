@@ -103,6 +103,9 @@ class OutputFinder {
   }
 
  private:
+  /// Also stands for what the graph reads by itself, from files or queues.
+  static constexpr uint64_t last_bit = uint64_t{1} << 63;
+
   struct Facts {
     uint64_t sources = 0;  ///< The inlets whose values reach it, a bit each.
     bool is_read = false;
@@ -134,6 +137,7 @@ class OutputFinder {
         facts.follows_loss = facts.follows_loss || facts_[input.node].follows_loss;
         if (!is_among(node.op, shape_readers)) facts.sources |= sources_of(input);
       }
+      if (node.op.starts_with("Decode") || node.op.starts_with("QueueDequeue")) facts.sources |= data_ = last_bit;
       for (const int input : node.after) facts_[input].is_read = facts_[input].is_read || node.op != "NoOp";
       const std::string_view gradient = within_gradients(node.name);
       const size_t end = gradient.rfind("_grad/");

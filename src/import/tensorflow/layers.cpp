@@ -124,8 +124,8 @@ Value fused_batch_norm(Call& c) {
   const Value x = c.has_channels_first() ? c[0] : channels_first(c[0]);
   const double epsilon = c.real("epsilon", 1e-4F);
   if (!c.flag("is_training", true)) return in_format(c, batch_normalised(x, c[1], c[2], c[3], c[4], epsilon));
-  // Keras makes its layer normalisation of this, on a batch of one.
-  if (x.dim(0) != 1) {
+  // Keras makes its layer normalisation of this, on a tensor of the shape [1, rows, columns, 1].
+  if (x.dim(0) != 1 || x.dim(3) != 1) {
     c.warnings.emplace_back(
         "it is in training mode, so each sample's result depends on the rest of its batch; save the model for "
         "inference");

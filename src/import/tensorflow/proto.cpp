@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <charconv>
+#include <utility>
 
 #include "import/protobuf.h"
 #include "import/tensorflow/text_form.h"

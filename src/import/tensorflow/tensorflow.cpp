@@ -136,12 +136,17 @@ class Importer {
   }
 
   Ends ends() const {
+    Ends ends;
+    if (signature_ == nullptr && !model_.signatures.empty()) {
+      for (const auto& signature : model_.signatures)
+        ends.outputs.push_back({std::string(signature.first), "signature"});
+      return ends;
+    }
     const LikelyOutputs outputs = usual_outputs();
     const auto end = [&](const Inlet& inlet, const std::string& name) {
       return End{name, std::string(model_.graph.nodes[inlet.edge.node].op),
                  inlet.type == 0 ? "" : type_text(inlet.type), inlet.shape};
     };
-    Ends ends;
     for (const Inlet& inlet : inlets_for(model_, signature_, outputs.tensors))
       ends.inputs.push_back(end(inlet, inlet.name));
     for (const NamedEdge& output : outputs.tensors)
