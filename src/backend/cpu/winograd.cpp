@@ -294,6 +294,8 @@ void offer_winograd(const Group& group, Machine& machine, Offers& offers) {
 
   const Simd& simd = machine.simd;
   for (const Simd::Winograd& transforms : simd.winograd) {
+    // The error of the widest transform does not shrink with the depth, as a direct sum's does, but its gain does.
+    if (transforms.size > 4 && shape[1] < 32) continue;
     const int64_t side = transforms.size + 2;
     Ints widths = panel_vectors(simd, shape[0]);
     widths.resize(std::min<size_t>(widths.size(), 2));
