@@ -76,6 +76,7 @@ bench: python
 	  $(PYTHON) bench/peers_gpu.py build/bench/peers.jsonl default && \
 	  $(COMPARE) cuda --peers build/bench/peers.jsonl --rounds 3 --record build/bench/cuda.jsonl && \
 	  $(PYTHON) bench/tables.py cuda build/bench/cuda.jsonl && \
+	  $(PYTHON) bench/deployment.py --kiln $(KILN) --models $(KILN_MODELS) && \
 	  $(PYTHON) bench/preprocessing.py cuda --kiln $(KILN); \
 	fi
 

@@ -10,6 +10,7 @@ rounds; the GPU runs FP16 against the rows that peers_gpu.py wrote on the same c
 from __future__ import annotations
 
 import argparse
+import functools
 import importlib.metadata
 import json
 import os
@@ -74,6 +75,27 @@ def reference(model: torch.nn.Module, feed: dict[str, torch.Tensor]) -> list[np.
     return [output.cpu().numpy() for output in (outputs if isinstance(outputs, tuple) else (outputs,))]
 
 
+@functools.cache
+def gpu_ceilings() -> tuple[float, float]:
+    """Operations and bytes a millisecond, of a large FP16 product and a large copy."""
+
+    def best_ms(work: Callable[[], object]) -> float:
+        times = []
+        for _ in range(5):
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            start.record()
+            work()
+            end.record()
+            end.synchronize()
+            times.append(float(start.elapsed_time(end)))
+        return min(times)
+
+    side = 8192
+    matrix, source = torch.randn(side, side, dtype=torch.half, device="cuda"), torch.randn(2**28, device="cuda")
+    target = torch.empty_like(source)
+    return 2 * side**3 / best_ms(lambda: matrix @ matrix), 2 * source.nbytes / best_ms(lambda: target.copy_(source))
+
+
 def as_gpu_io(value: np.ndarray) -> np.ndarray:
     value = value.astype(np.float16) if value.dtype == np.float32 else value
     return np.ascontiguousarray(value.transpose(0, 2, 3, 1)) if value.ndim == 4 else value
@@ -117,6 +139,7 @@ def measure(case: str, options: argparse.Namespace, scratch: Path) -> dict[str, 
         error = relative_error([saved[key] for key in saved.files], want)
 
     report: dict[str, Any] = {}
+    floor: dict[str, float] = {}
 
     def ours() -> float:
         report.update(json.loads(kiln("bench", plan, *machine, "--inputs", inputs, "--json")))
@@ -131,6 +154,9 @@ def measure(case: str, options: argparse.Namespace, scratch: Path) -> dict[str, 
         allowed = 2 * rows[0]["fp16_error"]
         best = min(row.get(key, np.inf) for row in rows for key in ("compiled_ms", "eager_graph_ms"))
         rounds = [(ours(), best) for _ in range(options.rounds or 1)]
+        operations, bandwidth = gpu_ceilings()
+        moved = 1e6 * rows[0]["weights_mb"] + sum(x.nbytes for x in (*feed.values(), *want))
+        floor["floor_ms"] = max(1e9 * rows[0]["gflop"] / operations, moved / bandwidth)
     else:
         rival = " and ".join(f"{peer} {importlib.metadata.version(peer)}" for peer in options.against.split(","))
         allowed, peers = 2e-4, [CPU_PEERS[peer](source, feed) for peer in options.against.split(",")]
@@ -154,6 +180,7 @@ def measure(case: str, options: argparse.Namespace, scratch: Path) -> dict[str, 
         "arena_over_live_peak": report["arena_bytes"] / report["live_peak_bytes"] if report["live_peak_bytes"] else 1,
         "hardware": report["hardware"],
         "peer": rival,
+        **floor,
     }
 
 

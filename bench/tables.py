@@ -1,8 +1,12 @@
-"""Rewrites one device's table in docs/performance.md from the rows that `compare.py --record` wrote."""
+"""Rewrites one device's table in docs/performance.md from the rows that `compare.py --record` wrote.
+
+Rows with a floor, which are a GPU's, also redraw the chart beside that page.
+"""
 
 from __future__ import annotations
 
 import argparse
+import html
 import json
 import re
 import statistics
@@ -22,6 +26,7 @@ def line_of(row: dict[str, Any]) -> str:
         *row["case"].split(":"),
         milliseconds(row["kiln_ms"]),
         milliseconds(row["peer_ms"]),
+        *([milliseconds(row["floor_ms"])] if "floor_ms" in row else []),
         f"{row['lead']:.2f}x",
         f"{row['build_s']:.1f}",
         f"{row['error']:.1e}" + ("" if row["right"] else " (wrong)"),
@@ -33,16 +38,43 @@ def line_of(row: dict[str, Any]) -> str:
 def table_of(rows: list[dict[str, Any]]) -> str:
     hardware, peers = (" and ".join(sorted({row[key] for row in rows})) for key in ("hardware", "peer"))
     leads = [row["lead"] for row in rows]
+    floors = "floor_ms" in rows[0]
     lines = [
         f"Measured on {hardware}, against {peers}.",
         "",
-        "| Model | Batch | Kiln, ms | Peer, ms | Lead | Build, s | Relative error | Arena / live peak |",
-        "|---|--:|--:|--:|--:|--:|--:|--:|",
+        f"| Model | Batch | Kiln, ms | Peer, ms |{' Floor, ms |' * floors} Lead | Build, s | Relative error "
+        "| Arena / live peak |",
+        "|---|" + "--:|" * (7 + floors),
         *map(line_of, rows),
         "",
         f"The geometric mean of the leads is {statistics.geometric_mean(leads):.2f}x; the least is {min(leads):.2f}x.",
     ]
     return "\n".join(lines)
+
+
+def chart_of(rows: list[dict[str, Any]]) -> str:
+    """One line for each case: the peer's time at full length, and in it Kiln's and the floor."""
+    left, length, top, pitch = 190, 420, 58, 24
+    bars = {"peer_ms": ("Peer", "#c9ced6"), "kiln_ms": ("Kiln", "#d9480f"), "floor_ms": ("Floor", "#343a40")}
+
+    def text(x: float, y: float, words: str, anchor: str = "start") -> str:
+        return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{html.escape(words)}</text>'
+
+    def bar(x: float, y: float, width: float, colour: str) -> str:
+        return f'<rect x="{x:.0f}" y="{y:.0f}" width="{width:.1f}" height="16" fill="{colour}"/>'
+
+    parts = [text(10, 20, f"Time for one run, as a share of the peer's. {rows[0]['hardware']}, FP16.")]
+    for number, (title, colour) in enumerate(bars.values()):
+        parts += [bar(left + 90 * number, 30, 16, colour), text(left + 90 * number + 22, 43, title)]
+    for number, row in enumerate(rows):
+        y = top + pitch * number
+        parts.append(text(left - 8, y + 13, row["case"].replace(":", ", batch "), "end"))
+        parts += [bar(left, y, length * row[key] / row["peer_ms"], colour) for key, (_, colour) in bars.items()]
+        times = f"{milliseconds(row['kiln_ms'])} against {milliseconds(row['peer_ms'])} ms"
+        parts.append(text(left + length + 8, y + 13, f"{row['lead']:.2f}x: {times}"))
+    size = f'width="{left + length + 220}" height="{top + pitch * len(rows) + 6}"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
+    return "\n".join([head, f'<rect {size} fill="#fff"/>', *parts, "</svg>", ""])
 
 
 def main() -> None:
@@ -58,6 +90,8 @@ def main() -> None:
     if count != 1:
         sys.exit(f"{options.page} must have {start} and {end} once, around the table")
     options.page.write_text(text)
+    if "floor_ms" in rows[0]:
+        options.page.with_name("gpu.svg").write_text(chart_of(rows))
 
 
 if __name__ == "__main__":

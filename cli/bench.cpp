@@ -19,6 +19,7 @@ struct Timing {
   std::vector<double> rounds_ms;  ///< For each run; ascending.
   size_t runs = 0;
   double wall_ms = 0;
+  double enqueue_ms = 0;
 
   double percentile(double share) const {
     const double position = share * static_cast<double>(rounds_ms.size() - 1);
@@ -33,6 +34,20 @@ double queued_wall_ms(runtime::Context& context, int runs) {
   for (int run = 0; run < runs; ++run) context.enqueue();
   context.wait();
   return 1e3 * clock.seconds() / runs;
+}
+
+/// Over so few runs that the queue is never full.
+double enqueue_ms(runtime::Context& context) {
+  constexpr int runs = 8;
+  std::array<double, 9> rounds{};
+  for (double& round : rounds) {
+    const Stopwatch clock;
+    for (int run = 0; run < runs; ++run) context.enqueue();
+    round = 1e3 * clock.seconds() / runs;
+    context.wait();
+  }
+  std::ranges::sort(rounds);
+  return rounds[rounds.size() / 2];
 }
 
 Timing time_runs(runtime::Context& context, double seconds) {
@@ -56,6 +71,7 @@ Timing time_runs(runtime::Context& context, double seconds) {
     std::ranges::sort(walls);
     timing.wall_ms = walls[1];
   }
+  timing.enqueue_ms = host ? timing.wall_ms : enqueue_ms(context);
   return timing;
 }
 
@@ -121,6 +137,7 @@ void bench_command(const Options& options, const Log& log) {
                          {"p90_ms", timing.percentile(0.9)},
                          {"p99_ms", timing.percentile(0.99)},
                          {"wall_ms", timing.wall_ms},
+                         {"enqueue_ms", timing.enqueue_ms},
                          {"runs_per_second", 1e3 / timing.wall_ms},
                          {"memory_bytes", memory_bytes},
                          {"weight_bytes", memory.weights},

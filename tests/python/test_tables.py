@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import tables
 
@@ -21,3 +22,11 @@ def test_a_table_replaces_the_text_between_its_markers():
     assert page.startswith("<!-- cpu -->\nkept\n<!-- /cpu -->\n<!-- cuda -->\nMeasured on H, against P.")
     assert "| b | 8 | 0.250 | 1.000 | 4.00x | 12.0 | 2.0e-03 (wrong) | 1.10x |" in page
     assert page.endswith("is 2.00x; the least is 1.00x.\n<!-- /cuda -->\nend\n")
+
+
+def test_the_chart_draws_each_time_as_a_share_of_the_peers():
+    row = {"case": "a:8", "kiln_ms": 2, "peer_ms": 4, "floor_ms": 1, "lead": 2, "hardware": "<H>"}
+    chart = ElementTree.fromstring(tables.chart_of([row]))
+    peer, kiln, floor = (float(bar.get("width")) for bar in chart.findall("{*}rect")[-3:])
+    assert (kiln, floor) == (peer / 2, peer / 4)
+    assert "2.00x: 2.000 against 4.000 ms" in [text.text for text in chart.findall("{*}text")]

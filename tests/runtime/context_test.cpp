@@ -136,6 +136,31 @@ TEST_F(Contexts, ASteadyRunAllocatesNothingOnTheHost) {
   EXPECT_EQ(host_allocations, before);
 }
 
+TEST(GpuContexts, ASteadyRunAllocatesNothing) {
+  std::shared_ptr<Device> gpu;
+  try {
+    gpu = open_cuda();
+  } catch (const Failure& failure) {
+    GTEST_SKIP() << failure.what();
+  }
+  for (const int layers : {1, 5}) {  // Launched directly, and as a graph.
+    const Net net;
+    Value x = net.input({2, 64});
+    for (int layer = 0; layer < layers; ++layer) x = matmul(x, net.weights({64, 64}));
+    net.output(x);
+    Context context(engine_for(net, gpu));
+    const Memory from = gpu->allocate(512);
+    const Memory to = gpu->allocate(512);
+    context.bind_input(0, from.get(), 512);
+    context.bind_output(0, to.get(), 512);
+    context.enqueue();
+    const size_t before = host_allocations;  // Device memory would take some for its handle.
+    for (int run = 0; run < 100; ++run) context.enqueue();
+    context.wait();
+    EXPECT_EQ(host_allocations, before);
+  }
+}
+
 TEST_F(Contexts, TheArenaMovesOnlyAfterQueuedRuns) {
   Context context(engine_for(*this, device));
   const Memory memory = device->allocate(4096);
