@@ -16,8 +16,12 @@ using runtime::is_vendor;
 constexpr std::array<size_t, 4> shortlist_lengths{1, 4, 10, 32};  // By effort.
 /// A cost model is seldom wrong by more.
 constexpr double hopeless_estimate = 3;
+/// A chain's kernel is not worth compiling if it is estimated to take this much longer than the links apart.
+constexpr double hopeless_chain = 1.25;
 /// A library may round to FP16 between the steps of an algorithm that it does not name.
 constexpr double vendor_growth = 4;
+/// A library must win clearly, since it is slow to load, and must be installed wherever the plan runs.
+constexpr double vendor_handicap = 1.1;
 /// Launches are repeated until they take about this long, which hides the timer and the cost of starting.
 constexpr double sample_seconds = 300e-6;
 constexpr int most_repeats = 16;
@@ -72,7 +76,8 @@ std::vector<Outcome::Placing> leaders(const std::vector<Outcome::Placing>& all) 
   bool has_ours = false;
   for (const Outcome::Placing& each : all) {
     const bool ours = !is_vendor(each.kernel);
-    if ((kept.size() < most_placings && each.seconds <= close_behind * all[0].seconds) || (ours && !has_ours)) {
+    const bool close = kept.size() < most_placings && each.seconds <= close_behind * all[0].seconds;
+    if (kept.empty() || (ours && (close || !has_ours))) {
       kept.push_back(each);
       has_ours = has_ours || ours;
     }
@@ -104,6 +109,11 @@ Contest::Contest(const Group& group, Bindings sizes, const ContestRules& rules, 
   outcome_ = {{}, chain ? "" : candidates.back().name};
   std::erase_if(candidates,
                 [&](const Candidate& each) { return each.name != outcome_.general && cache.find(bar_key(each.name)); });
+  if (chain && !candidates.empty()) {
+    double apart = 0;
+    for (const Group& link : group.links()) apart += target.candidates(link, {sizes_, false}).at(0).seconds;
+    std::erase_if(candidates, [&](const Candidate& each) { return each.seconds > hopeless_chain * apart; });
+  }
   if (candidates.empty()) return;
   const auto ours = std::ranges::find_if_not(candidates, is_vendor, &Candidate::name);
   if (ours != candidates.begin()) outcome_.ranking.push_back({candidates[0].name, ours->seconds});
@@ -122,13 +132,17 @@ Contest::Contest(const Group& group, Bindings sizes, const ContestRules& rules, 
 }
 
 bool Contest::recall() {
-  const std::optional<std::string> known = cache_.find(outcome_key());
+  std::optional<std::string> known = cache_.find(outcome_key(rules_.vendor_libraries));
+  // A race that the libraries lost holds without them too.
+  const bool borrowed = !known && !rules_.vendor_libraries;
+  if (borrowed) known = cache_.find(outcome_key(true));
   if (!known) return false;
   std::istringstream fields(*known);
   std::getline(fields, outcome_.general, '\t');
   std::string kernel;
   for (int64_t picoseconds = 0; std::getline(fields, kernel, '\t') && fields >> picoseconds; fields.ignore()) {
     if (cache_.find(bar_key(kernel))) return false;
+    if (borrowed && is_vendor(kernel)) return false;
     outcome_.ranking.push_back({kernel, static_cast<double>(picoseconds) / 1e12});
   }
   return !outcome_.ranking.empty() || !group_.earlier.empty();
@@ -142,7 +156,7 @@ void Contest::remember() {
     seconds = static_cast<double>(picoseconds) / 1e12;
     line += strf("\t{}\t{}", kernel, picoseconds);
   }
-  cache_.store(outcome_key(), line + "\t");
+  cache_.store(outcome_key(rules_.vendor_libraries), line + "\t");
 }
 
 std::vector<KernelChoice> Contest::kernels() const {
@@ -180,6 +194,8 @@ void Contest::run(Queue& queue, const Log& log) {
   all.reserve(entrants.size() + 1);
   for (const Entrant& each : entrants)
     all.push_back({each.candidate->name, std::isinf(each.seconds) ? each.candidate->seconds : each.seconds});
+  for (Outcome::Placing& each : all) each.seconds *= is_vendor(each.kernel) ? vendor_handicap : 1;
+  std::ranges::stable_sort(all, {}, &Outcome::Placing::seconds);
   if (group_.earlier.empty() && std::ranges::all_of(all, is_vendor, &Outcome::Placing::kernel)) {
     all.push_back({outcome_.general, untimed_seconds});
   }
@@ -279,8 +295,8 @@ void Contest::blaming(const std::string& kernel, const std::function<void()>& wo
   }
 }
 
-std::string Contest::outcome_key() const {
-  return strf("{}\nranking at effort {} vendors {}", problem_, rules_.effort, rules_.vendor_libraries);
+std::string Contest::outcome_key(bool vendor_libraries) const {
+  return strf("{}\nranking at effort {} vendors {}", problem_, rules_.effort, vendor_libraries);
 }
 
 std::string Contest::bar_key(const std::string& kernel) const { return strf("{}\nbars {}", problem_, kernel); }

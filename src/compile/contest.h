@@ -23,7 +23,7 @@ struct Outcome {
     double seconds = 0;  ///< Estimated, if it was not timed.
   };
 
-  /// The winner and those close behind it, and the best that needs no vendor library. Only a chain's can be empty.
+  /// The winner, then Kiln's own: those close behind it, or else the best. Only a chain's can be empty.
   std::vector<Placing> ranking;
   std::string general;  ///< Empty for a chain.
 };
@@ -49,7 +49,7 @@ class Contest {
   void blaming(const std::string& kernel, const std::function<void()>& work);
   bool recall();
   void remember();
-  std::string outcome_key() const;
+  std::string outcome_key(bool vendor_libraries) const;
   std::string bar_key(const std::string& kernel) const;
   std::string title() const;
 

@@ -92,6 +92,44 @@ void add_summed(ChainCases& table) {
   table.push_back({"scaled_term_refused", "summed", joined([](Value a, Value b) { return a + b * 2; })});
 }
 
+void add_followed(ChainCases& table) {
+  const auto twice = [](const Shape& shape, int64_t size, int64_t stride, int64_t inner, int64_t filters, bool shared) {
+    return [=](const Net& net) {
+      const Value x = features(net, shape);
+      Value y = silu(unit(net, x, inner, size, stride));
+      if (shape[1] == inner && stride == 1) y = y + x;
+      const Value z = unit(net, y, filters);
+      net.output(relu(shape[1] == filters && stride == 1 ? z + x : z));
+      if (shared) net.output(y);
+    };
+  };
+  table.push_back({"follow_3x3", "followed", twice({2, 64, 13, 14}, 3, 1, 64, 256, false), {fp16, bf16}});
+  table.push_back({"follow_with_residual", "followed", twice({2, 128, 9, 11}, 1, 1, 40, 128, false)});
+  table.push_back({"follow_stored", "followed", twice({2, 256, 9, 11}, 1, 1, 256, 64, true)});
+  table.push_back({"follow_strided", "followed", twice({1, 32, 30, 31}, 3, 2, 24, 330, true)});
+  table.push_back({"follow_to_21", "followed", twice({1, 32, 12, 12}, 3, 1, 200, 21, false)});
+  table.push_back({"follow_more_tiles_than_blocks", "followed", twice({16, 64, 56, 56}, 3, 1, 64, 32, true)});
+  table.push_back({"follow_wide_more_tiles_than_blocks", "followed", twice({16, 64, 56, 56}, 1, 1, 256, 128, true)});
+  table.push_back({"follow_open", "followed", twice(open_image(32), 3, 1, 96, 48, true), {fp16}, open_images});
+  table.push_back({"follow_too_wide_refused", "followed", twice({1, 32, 9, 9}, 1, 1, 264, 32, false)});
+  table.push_back({"follow_gate", "followed", [](const Net& net) {
+                     const Value x = features(net, {3, 96, 9, 9}) * net.input({3, 96, 1, 1});
+                     net.output(silu(unit(net, unit(net, x, 24), 144)));
+                   }});
+  table.push_back({"follow_shortcut", "followed", [](const Net& net) {
+                     const Value x = features(net, {2, 64, 10, 10});
+                     const Value main = unit(net, x, 256, 3);
+                     const Value y = relu(main + unit(net, x, 256));
+                     net.output(unit(net, y, 64));
+                     net.output(y);
+                   }});
+  table.push_back({"follow_tokens", "followed", [](const Net& net) {
+                     const Value x = net.input({2, 75, 48});
+                     const Value hidden = apply(Fn::gelu, {matmul(x, net.weights({1, 48, 192}, 0.2))});
+                     net.output(x + matmul(hidden, net.weights({1, 192, 48}, 0.1)));
+                   }});
+}
+
 void add_paired(ChainCases& table) {
   const auto stem = [](const Shape& shape, int64_t inner, int64_t first_stride, int64_t filters, int64_t stride,
                        int64_t dilation = 1) {
@@ -165,6 +203,7 @@ const std::vector<ChainCase>& chain_cases() {
     ChainCases table;
     add_mapped(table);
     add_summed(table);
+    add_followed(table);
     add_paired(table);
     add_excitations(table);
     return table;

@@ -174,7 +174,7 @@ Recipe write_wgflash(const Group& group, const Chip& chip, const Settings& setti
   const DType element = group.operands[0].dtype;
   out.line(wgmma_function(element, tiling.keys));
   if (last_keys != tiling.keys) out.line(wgmma_function(element, last_keys));
-  out.line(wgmma_from_registers(element, values.width));
+  out.line(wgmma_from_registers(element, values.width, true));
   for (size_t i = 0; i < 3; ++i) {
     const Ints box{1, 1, i == 0 ? 64 * tiling.teams : tiling.keys, Panels(group.operands[i]).width};
     out.tensor_map([operand = operand_of(group, group, i), box](const Arguments& arguments) {

@@ -25,7 +25,7 @@ const std::array families{&elements_family, &rows_family,       &tiles_family,  
                           &teams_family,    &across_family,     &dots_family,    &wgmma_family,  &mma_family,
                           &patch_family,    &depthwise_family,  &flash_family,   &sort_family,   &scatter_family,
                           &suppress_family, &accumulate_family, &wgflash_family, &mapped_family, &summed_family,
-                          &paired_family,   &pooled_family,     &excite_family};
+                          &followed_family, &paired_family,     &pooled_family,  &excite_family};
 
 const Family& general_family(const Op& op) {
   if (std::holds_alternative<Attention>(op)) return heads_family;

@@ -41,9 +41,14 @@ struct Layer {
   int64_t tile_columns() const { return round_up(columns, 16); }
   int64_t padded_channels() const { return thin() ? 4 : channels; }
   int64_t depth() const { return element_count(window->size) * padded_channels(); }
-  int64_t steps() const { return pools() ? 0 : divide_up(depth(), 16); }
+  int64_t steps() const {
+    return pools() ? 0 : thin() ? window->size[0] * divide_up(window->size[1], 4) : divide_up(depth(), 16);
+  }
   int64_t weight_bytes() const { return steps() * tile_columns() * 32; }
-  int64_t patch_bytes(int64_t pixels) const { return round_up(pixels * (thin() ? 8 : ((channels / 8) | 1) * 16), 16); }
+  int64_t patch_bytes(int64_t pixels) const {
+    return thin() ? round_up(8 * pixels, 128) + 32
+                  : channels / 8 * (round_up(16 * pixels, 128) + (channels == 16 ? 64 : 32));
+  }
   int64_t behind(int axis, int64_t results) const { return (results - 1) * window->stride[axis] + window->span(axis); }
 };
 
@@ -54,6 +59,12 @@ struct Layers {
 
   static std::optional<Layers> of(const Group& group);
   const Layer& first() const { return lead ? *lead : last; }
+  int64_t all_weight_bytes() const { return last.weight_bytes() + (lead ? lead->weight_bytes() : 0); }
+  /// Whether the layer's weights are in registers.
+  bool holds(const Layer& layer) const { return all_weight_bytes() <= 56 * 128 || layer.weight_bytes() <= 24 * 128; }
+  int64_t held_bytes() const {
+    return (holds(last) ? last.weight_bytes() : 0) + (lead && holds(*lead) ? lead->weight_bytes() : 0);
+  }
   DType element() const { return first().link->operands[1].dtype; }
 };
 
@@ -94,15 +105,19 @@ Packing fragment_weights(const Group& group, const Layer& layer) {
   const DType element = weights.view.dtype;
   const auto fill = [element, channels = layer.channels, padded = layer.padded_channels(), depth = layer.depth(),
                      words = layer.weight_bytes() / 4, columns = layer.columns, tile_columns = layer.tile_columns(),
-                     width = layer.width(), thin = layer.thin()](const Strided& from, std::byte* to) {
+                     width = layer.width(), thin = layer.thin(),
+                     taps = layer.window->size[1]](const Strided& from, std::byte* to) {
     const Tensor dense = dense_weights(from, element, channels, padded);
     for (int64_t word = 0; word < words; ++word) {
       const int64_t half = word % 2;
       const int64_t lane = word / 4 % 32;
       const int64_t column = column_fed_at(word / 128 * 16 % tile_columns + word / 2 % 2 * 8 + lane / 4, width);
-      const int64_t k = word / (8 * tile_columns) * 16 + (thin ? lane % 4 * 4 + half * 2 : half * 8 + lane % 4 * 2);
-      if (column < columns && k < depth)
-        std::memcpy(to + 4 * word, dense.bytes().data.get() + 2 * (column * depth + k), 4);
+      const int64_t step = word / (8 * tile_columns);
+      const int64_t tap = step % divide_up(taps, 4) * 4 + lane % 4;
+      const int64_t k =
+          thin ? (step / divide_up(taps, 4) * taps + tap) * 4 + half * 2 : step * 16 + half * 8 + lane % 4 * 2;
+      if (column >= columns || k >= depth || (thin && tap >= taps)) continue;
+      std::memcpy(to + 4 * word, dense.bytes().data.get() + 2 * (column * depth + k), 4);
     }
   };
   return {with_axes(weights.view, {0, 2, 3, 1}), strf("fragments {}", name_of(element)),
@@ -119,16 +134,19 @@ struct PatchTile {
     return patch_pixels(*layers.lead->window, layers.last.behind(0, height), layers.last.behind(1, width));
   }
   int64_t shared_bytes(const Layers& layers) const {
-    const int64_t led = layers.lead ? layers.lead->weight_bytes() + layers.last.patch_bytes(inner_pixels(layers)) : 0;
-    return led + 2 * layers.first().patch_bytes(fetched_pixels(layers)) + layers.last.weight_bytes() + 16;
+    const int64_t inner = layers.lead ? layers.last.patch_bytes(inner_pixels(layers)) : 0;
+    return inner + 2 * layers.first().patch_bytes(fetched_pixels(layers)) + layers.all_weight_bytes() -
+           layers.held_bytes();
   }
   /// How many blocks of 16 pixels a warp leads with at once: more share the weights, but may not divide the patch.
   int64_t lead_blocks(const Layers& layers) const {
     const auto cost = [&](int64_t blocks) {
-      return divide_up(inner_pixels(layers), 16 * blocks * warps) * (2 * blocks + 1);
+      return divide_up(inner_pixels(layers), 16 * blocks * warps) *
+             (4 * blocks + (layers.holds(layers.first()) ? 1 : 4));
     };
     int64_t best = 1;
-    for (int64_t blocks = 2; blocks * layers.first().tile_columns() <= 192 && blocks <= 5; ++blocks) {
+    for (int64_t blocks = 2; blocks * layers.first().tile_columns() <= (layers.last.pools() ? 256 : 128) && blocks <= 5;
+         ++blocks) {
       if (cost(blocks) < cost(best)) best = blocks;
     }
     return best;
@@ -146,6 +164,8 @@ constexpr auto conv_tiles = std::to_array<PatchTile>({{4, 16, 4},
                                                       {8, 32, 8},
                                                       {16, 16, 8},
                                                       {16, 32, 4},
+                                                      {14, 32, 4},
+                                                      {20, 16, 4},
                                                       {8, 64, 8},
                                                       {16, 32, 8}});
 constexpr auto pool_tiles = std::to_array<PatchTile>(
@@ -155,12 +175,13 @@ std::optional<Proposal> weigh_patch(const Site& site, const Layers& layers, cons
   const Layer& first = layers.first();
   const int64_t area = tile.height * tile.width;
   const int64_t last_sums = layers.last.pools() ? 0 : area * layers.last.tile_columns() / (32 * tile.warps);
-  const int64_t sums = std::max(last_sums, layers.lead ? (tile.lead_blocks(layers) + 1) * first.tile_columns() / 2 : 0);
+  const int64_t sums = std::max(last_sums, layers.lead ? tile.lead_blocks(layers) * first.tile_columns() / 2 : 0);
   const int64_t bytes = tile.shared_bytes(layers);
   const int64_t turns =
       divide_up(tile.fetched_pixels(layers) * (first.thin() ? 1 : first.channels / 8), 32 * tile.warps);
   if (sums > 128 || bytes > site.chip.shared_bytes || turns > (first.thin() ? 14 : 24)) return {};
-  const int64_t registers = std::min<int64_t>(255, sums + 72 + (first.thin() ? 3 * turns : 0));
+  const int64_t registers =
+      std::min<int64_t>(255, sums + 60 + layers.held_bytes() / 128 + (first.thin() ? 3 * turns : 0));
   const int64_t resident =
       std::min((site.chip.shared_bytes + 1024) / (bytes + 1024), 2048 / (tile.warps * round_up(registers, 8)));
 
@@ -169,7 +190,7 @@ std::optional<Proposal> weigh_patch(const Site& site, const Layers& layers, cons
     const double columns = real(layer.tile_columns());
     // Each step reads its pixels, and each warp its weights, from shared memory at 128 bytes a cycle.
     const double step = std::max(real(pixels) * columns * 32 / (site.chip.sm / 10 == 9 ? 2400 : 1000),
-                                 real(pixels) / 4 + real(batches) * columns / 4);
+                                 real(pixels) / 4 + (layers.holds(layer) ? 0 : real(batches) * columns / 4));
     return real(layer.steps()) * step + real(pixels) * columns * Site{*layer.link, site.chip}.epilogue_cost() / 110;
   };
   double cycles = layer_cycles(layers.last, area, tile.warps) + real(turns * tile.warps) * 8 + 900.0 / real(resident);
@@ -190,7 +211,7 @@ std::vector<Proposal> propose_patch(const Site& site) {
   for (const PatchTile& tile : layers->last.pools() ? std::span<const PatchTile>(pool_tiles) : conv_tiles) {
     if (auto proposal = weigh_patch(site, *layers, tile)) proposals.push_back(*proposal);
   }
-  return likeliest(std::move(proposals), layers->lead ? 6 : 4, 1.4);
+  return likeliest(std::move(proposals), layers->lead ? 7 : 5, 1.4);
 }
 
 Recipe write_patch(const Group& group, const Chip& chip, const Settings& settings) {
@@ -214,7 +235,8 @@ Recipe write_patch(const Group& group, const Chip& chip, const Settings& setting
     out.constants({{"tile_columns", layer.tile_columns()},
                    {"width", layer.width()},
                    {"channels", layer.channels},
-                   {"thin", layer.thin() ? 1 : 0}});
+                   {"thin", layer.thin() ? 1 : 0},
+                   {"holds_weights", layers->holds(layer) ? 1 : 0}});
     out.window(*layer.window, operand_of(group, link, 0), link.output.shape);
     if (layer.pools()) return;
     out.pointer("weights", packings.emplace_back(fragment_weights(group, layer)).pointer, layers->element());

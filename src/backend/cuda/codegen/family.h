@@ -69,7 +69,7 @@ extern const Family elements_family, rows_family, tiles_family, heads_family, so
 extern const Family vectors_family, teams_family, across_family, dots_family, mma_family, wgmma_family, patch_family,
     depthwise_family, flash_family, wgflash_family;
 // Candidates for chains.
-extern const Family mapped_family, summed_family, paired_family, pooled_family, excite_family;
+extern const Family mapped_family, summed_family, followed_family, paired_family, pooled_family, excite_family;
 
 constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }

@@ -31,7 +31,7 @@ struct MapAxes {
   std::vector<uint64_t> sizes, strides;
 };
 
-std::string instruction(DType element, int64_t columns, bool from_registers) {
+std::string instruction(DType element, int64_t columns, bool from_registers, bool transposed) {
   const int64_t count = columns / 2;
   const Ints sums = axes_between(0, count);
   const auto operands = [](const Ints& numbers) {
@@ -46,7 +46,7 @@ std::string instruction(DType element, int64_t columns, bool from_registers) {
               half ? strf("k16.f32.{0}.{0}", name_of(element)) : "k8.f32.tf32.tf32", operands(sums),
               from_registers ? strf("{{{}}}", operands(axes_between(count + 2, count + 6))) : operands({count + 2}),
               count + 1,
-              from_registers ? ", 1"
+              from_registers ? (transposed ? ", 1" : ", 0")
               : half         ? ", 0, 0"
                              : "",
               join(sums, ", ", [](int64_t i) { return strf("\"+f\"(d[{}])", i); }),
@@ -85,7 +85,9 @@ TensorMap im2col_map(const Operand& image, const Window& window, const Dim& over
   return map;
 }
 
-std::string wgmma_function(DType element, int64_t columns) { return instruction(element, columns, false); }
-std::string wgmma_from_registers(DType element, int64_t columns) { return instruction(element, columns, true); }
+std::string wgmma_function(DType element, int64_t columns) { return instruction(element, columns, false, false); }
+std::string wgmma_from_registers(DType element, int64_t columns, bool transposed) {
+  return instruction(element, columns, true, transposed);
+}
 
 }  // namespace kiln::cuda

@@ -15,7 +15,7 @@ TensorMap im2col_map(const Operand& image, const Window& window, const Dim& over
 
 /// `wgmma(sums, a, b, adds)` for 64 x `columns` sums, with descriptors for both operands.
 std::string wgmma_function(DType element, int64_t columns);
-/// The same with `a` as four registers, and with `b` transposed.
-std::string wgmma_from_registers(DType element, int64_t columns);
+/// The same with `a` as four registers. A `transposed` b is adjacent along its columns.
+std::string wgmma_from_registers(DType element, int64_t columns, bool transposed);
 
 }  // namespace kiln::cuda

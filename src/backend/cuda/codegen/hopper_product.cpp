@@ -82,14 +82,14 @@ std::optional<HopperProduct> single_product(const Group& chain, const Group& lin
 }
 
 /// TMA fetches one input of the Map, and the others become the extras of the prologue.
-std::optional<HopperProduct> mapped_product(const Group& chain) {
+std::optional<HopperProduct> mapped_product(const Group& chain, const Group& link) {
   const Group& map = chain.earlier[0];
-  if (chain.operands.empty() || !coincide(map.output, chain.operands[0]) || size_of(map.output.dtype) != 2 ||
+  if (link.operands.empty() || !coincide(map.output, link.operands[0]) || size_of(map.output.dtype) != 2 ||
       map.epilogue.dtype() == DType::f64)
     return {};
   if (std::ranges::count(chain.views(), map.output.buffer, &View::buffer) != 2) return {};
   for (size_t source = 0; source < map.input_count(); ++source) {
-    std::optional<HopperProduct> found = single_product(chain, chain, operand_of(chain, map, source));
+    std::optional<HopperProduct> found = single_product(chain, link, operand_of(chain, map, source));
     if (!found || found->terms[0].window) continue;
     Finish prologue{DType::f32, {}, {}, operand_of(chain, map, map.input_count())};
     std::vector<int> steps(map.input_count());
@@ -128,19 +128,19 @@ int sum_that_holds(const Expr& expr, int input) {
 }
 
 /// f(b + (a + bias)) is f((a + b) + (0 + bias)), so both products can share their sums.
-std::optional<HopperProduct> summed_product(const Group& chain) {
+std::optional<HopperProduct> summed_product(const Group& chain, const Group& link) {
   const Group& first = chain.earlier[0];
   const auto added =
-      std::ranges::find_if(chain.extras, [&](const View& extra) { return coincide(extra, first.output); });
-  if (added == chain.extras.end() || std::ranges::count(chain.views(), first.output.buffer, &View::buffer) != 2)
+      std::ranges::find_if(link.extras, [&](const View& extra) { return coincide(extra, first.output); });
+  if (added == link.extras.end() || std::ranges::count(chain.views(), first.output.buffer, &View::buffer) != 2)
     return {};
-  const auto number = static_cast<int>(added - chain.extras.begin()) + 1;
+  const auto number = static_cast<int>(added - link.extras.begin()) + 1;
   if (sum_that_holds(first.epilogue, 0) != std::ssize(first.epilogue.steps()) - 1 ||
-      sum_that_holds(chain.epilogue, 0) != sum_that_holds(chain.epilogue, number) ||
+      sum_that_holds(link.epilogue, 0) != sum_that_holds(link.epilogue, number) ||
       first.epilogue.dtype() != DType::f32) {
     return {};
   }
-  std::optional<HopperProduct> sum = single_product(chain, chain, operand_of(chain, chain, 0));
+  std::optional<HopperProduct> sum = single_product(chain, link, operand_of(chain, link, 0));
   const std::optional<HopperProduct> other = single_product(chain, first, operand_of(chain, first, 0));
   if (!sum || !other || sum->element != other->element || sum->column_axes != other->column_axes) return {};
   sum->terms.push_back(other->terms[0]);
@@ -160,9 +160,33 @@ std::optional<HopperProduct> summed_product(const Group& chain) {
   std::vector<int> outer = inputs_of(sum->finish, number);
   outer[0] = joined.expr.input(0, DType::f32);
   outer[number] = joined.expr.inline_call(first.epilogue, inner);
-  joined.expr = joined.expr.rooted_at(joined.expr.inline_call(chain.epilogue, outer));
+  joined.expr = joined.expr.rooted_at(joined.expr.inline_call(link.epilogue, outer));
   sum->finish = std::move(joined);
   return sum;
+}
+
+/// Of the chain up to this link, which is its first or its second.
+std::optional<HopperProduct> product_ending_in(const Group& chain, const Group& link) {
+  if (link.operands.empty()) return {};
+  if (chain.earlier.empty() || &link == chain.earlier.data())
+    return single_product(chain, link, operand_of(chain, link, 0));
+  if (!chain.earlier[0].transient) return {};
+  return std::holds_alternative<Identity>(chain.earlier[0].op) ? mapped_product(chain, link)
+                                                               : summed_product(chain, link);
+}
+
+std::optional<HopperProduct> followed_product(const Group& chain) {
+  const Group& link = chain.earlier.back();
+  std::optional<HopperProduct> found = product_ending_in(chain, link);
+  const std::optional<HopperProduct> next = single_product(chain, chain, operand_of(chain, chain, 0));
+  const auto is_inner = [&](const View& view) { return chain.writer_of(view) != nullptr; };
+  if (!found || !next || next->terms[0].window || next->element != found->element || size_of(next->element) != 2 ||
+      next->column_axes != found->column_axes || std::ranges::any_of(chain.extras, is_inner) ||
+      found->padded_columns() > widest_tile) {
+    return {};
+  }
+  found->follower = {next->terms[0].weights, next->columns, next->finish, !link.transient};
+  return found;
 }
 
 /// wgmma drops the low bits of a TF32 operand; rounding them first halves the error.
@@ -202,15 +226,32 @@ Packing swizzled_weights(const HopperProduct& product, const Term& term) {
           term.weights.pointer};
 }
 
+/// In steps of 32, whose depth is in the order in which a lane holds its results.
+Packing follower_weights(const HopperProduct& product, const HopperProduct::Follower& follower) {
+  const HopperProduct next{.element = product.element, .row_bytes = 64, .columns = follower.columns};
+  const int64_t depth = product.padded_columns();
+  Packing packing = swizzled_weights(next, {.weights = follower.weights, .channels = depth});
+  packing.format += " as held";
+  packing.fill = [fill = packing.fill, element = product.element, channels = product.columns, depth](
+                     const Strided& from, std::byte* to) {
+    const Tensor dense = dense_weights(from, element, channels, depth);
+    const Tensor ordered(element, {dense.count() / depth, depth});
+    auto* places = static_cast<std::byte*>(ordered.strided().data);
+    for (int64_t i = 0; i < dense.count(); ++i)
+      std::memcpy(places + 2 * i, dense.bytes().data.get() + 2 * column_fed_at(i, 8), 2);
+    fill(ordered.strided(), to);
+  };
+  return packing;
+}
+
 }  // namespace
 
 std::optional<HopperProduct> HopperProduct::of(const Group& group) {
-  std::optional<HopperProduct> found;
-  if (group.earlier.empty()) {
-    if (!group.operands.empty()) found = single_product(group, group, operand_of(group, group, 0));
-  } else if (group.earlier.size() == 1 && group.earlier[0].transient) {
-    found = std::holds_alternative<Identity>(group.earlier[0].op) ? mapped_product(group) : summed_product(group);
-  }
+  if (group.operands.empty() || group.earlier.size() > 2) return {};
+  const bool follows = !group.earlier.empty() && !std::holds_alternative<Identity>(group.earlier.back().op) &&
+                       coincide(group.earlier.back().output, group.operands[0]);
+  if (!follows && group.earlier.size() > 1) return {};
+  std::optional<HopperProduct> found = follows ? followed_product(group) : product_ending_in(group, group);
   if (!found) return found;
   // Long rows take fewer steps, but the last step of each tap is filled up with zeros.
   const auto padded_bytes = [&](int64_t row_bytes) {
@@ -232,6 +273,8 @@ int64_t HopperProduct::steps() const {
 }
 
 int64_t HopperProduct::padded_columns() const { return round_up(columns, 32); }
+
+int64_t HopperProduct::next_columns() const { return follower ? round_up(follower->columns, 32) : 0; }
 
 int64_t HopperProduct::longest_strip() const {
   const std::optional<Window>& window = terms[0].window;
@@ -296,12 +339,19 @@ void HopperProduct::write(KernelWriter& out, int64_t tile_rows, int64_t strip) c
   }
   out.line(strf("#define MAPPED {}", prologue ? 1 : 0));
   if (prologue) out.scope("Prologue", [&] { out.epilogue(*prologue, row_axes, column_axes); });
-  out.epilogue(finish, row_axes, column_axes);
+  out.line(strf("#define FOLLOWED {}", follower ? 1 : 0));
+  out.constants({{"next_columns", next_columns()}, {"stores_main", !follower || follower->stores_input ? 1 : 0}});
+  if (follower) {
+    out.constants({{"output_columns", follower->columns}});
+    out.pointer("next_weights", follower->weights.pointer, element);
+    out.scope("Main", [&] { out.epilogue(finish, row_axes, column_axes); });
+  }
+  out.epilogue(follower ? follower->finish : finish, row_axes, column_axes);
 }
 
 std::vector<Packing> HopperProduct::packings() const {
   std::vector<Packing> all;
-  all.reserve(terms.size());
+  if (follower) all.push_back(follower_weights(*this, *follower));
   for (const Term& term : terms) all.push_back(swizzled_weights(*this, term));
   return all;
 }

@@ -17,7 +17,16 @@ struct HopperProduct {
     int64_t channels = 0, taps = 1;
   };
 
+  /// A product without a window whose left operand is the result.
+  struct Follower {
+    Operand weights;
+    int64_t columns = 0;
+    Finish finish;
+    bool stores_input = false;
+  };
+
   /// Of a product alone, of a Map and the product that reads it, or of a product that a second one adds to its own.
+  /// Each of these may have a follower.
   static std::optional<HopperProduct> of(const Group& group);
 
   int64_t step_depth() const { return row_bytes / static_cast<int64_t>(size_of(element)); }
@@ -25,6 +34,8 @@ struct HopperProduct {
   /// Of all taps of all terms.
   int64_t steps() const;
   int64_t padded_columns() const;
+  /// Padded likewise; 0 without a follower.
+  int64_t next_columns() const;
   /// How many taps can share one fetch of pixels.
   int64_t longest_strip() const;
   /// The rows for one line of the output, and for all of it. With strips they include padding.
@@ -46,6 +57,7 @@ struct HopperProduct {
   std::vector<Term> terms;
   std::optional<Finish> prologue;
   Finish finish;
+  std::optional<Follower> follower;
 };
 
 }  // namespace kiln::cuda

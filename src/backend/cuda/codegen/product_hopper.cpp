@@ -27,8 +27,10 @@ struct Tiling {
   int64_t sums() const { return rows * columns / (128 * team_size); }
   int64_t warpgroups() const { return teams * team_size; }
   /// Two consumers of many sums take the registers of a whole producer warpgroup.
-  bool moves_registers() const { return warpgroups() == 2 && sums() > 64; }
-  int64_t threads() const { return 128 * warpgroups() + (moves_registers() ? 128 : 32); }
+  bool moves_registers(const HopperProduct& product) const { return warpgroups() == 2 && registers(product) > 64; }
+  int64_t threads(const HopperProduct& product) const {
+    return 128 * warpgroups() + (moves_registers(product) ? 128 : 32);
+  }
   int64_t steps(const HopperProduct& product) const { return product.steps() / strip; }
   int64_t stage_bytes(const HopperProduct& product) const {
     return round_up(product.fetched_rows(rows, strip) * product.row_bytes, 1024) +
@@ -38,8 +40,23 @@ struct Tiling {
   /// It saves room, but the blocks must then wait for each other once more.
   bool exchanges_in_ring() const { return exchange_bytes() > 32 * 1024; }
   int64_t other_bytes(const HopperProduct& product) const {
-    return 512 + (exchanges_in_ring() ? 0 : exchange_bytes()) + keeps * product.steps() * columns * product.row_bytes;
+    return 512 + (exchanges_in_ring() ? 0 : exchange_bytes()) + keeps * product.steps() * columns * product.row_bytes +
+           2 * columns * product.next_columns();
   }
+  /// How many of a follower's columns are made at once.
+  int64_t next_tile(const HopperProduct& product) const {
+    int64_t width = std::clamp<int64_t>(columns, 64, 128 * 64 * team_size / rows);
+    while (product.next_columns() % width != 0) width -= 32;
+    return product.follower ? width : 0;
+  }
+  /// For sums, and for what lives beside them.
+  int64_t registers(const HopperProduct& product) const {
+    if (product.follower)
+      return std::max(sums() + 16, (sums() + sums() * next_tile(product) * 2 / columns) / 2 + 16) +
+             (product.prologue ? 16 : 0);
+    return sums() + (product.prologue ? 32 * rows / 64 / team_size : 0);
+  }
+
   int64_t across(const HopperProduct& product) const { return divide_up(product.columns, columns); }
   Dim tiles(const HopperProduct& product) const {
     return ceil_div(product.rows(strip), rows * pair) * pair * across(product);
@@ -76,14 +93,19 @@ double estimate(const Site& site, const HopperProduct& product, const Tiling& ti
                        : 0;
   const double main = steps * (std::max({multiplying, fetching, waiting}) + mapping + 0.2 * fetching +
                                68 / sharing / real(tiling.team_size));
+  // Three warpgroups have few registers for loads, and none of them multiplies while they store.
+  const double crowding = tiling.team_size == 3 && rounds > 1 ? 1.07 : 1;
   const double area = real(tiling.rows * tiling.columns);
-  const double finishing = area / real(tiling.split) * (site.epilogue_cost() + 7) / 210;
+  const double own_cost = Site{product.follower ? site.group.earlier.back() : site.group}.epilogue_cost();
+  const double following =
+      real(tiling.rows * product.next_columns()) * (columns / 2048 + (site.epilogue_cost() + 7) / 210);
+  const double finishing = area / real(tiling.split) * (own_cost + 7) / 210 + (product.follower ? following + 600 : 0);
   const double exchanging = tiling.split > 1 ? 1160 + area / 5 * (1 - 1 / real(tiling.split)) : 0;
   const bool overlaps = rounds > 1 && (tiling.teams > 1 || tiling.resident > 1);
   const double cycles =
       overlaps ? rounds * (std::max(main, (main + finishing) / 2) + std::min(main, finishing) / 2) + finishing / 2
                : rounds * (main + finishing + exchanging);
-  const double busy = (cycles + (tiling.pair > 1 ? 2800 : 0)) / Site::clock;
+  const double busy = (crowding * cycles + (tiling.pair > 1 ? 2800 : 0)) / Site::clock;
   return Site::launch_seconds + std::max(busy, site.memory_seconds()) + 0.3 * std::min(busy, site.memory_seconds());
 }
 
@@ -93,9 +115,8 @@ void add_spreads(const Site& site, const HopperProduct& product, const Tiling& s
   const int64_t tiles = site(shape.tiles(product));
   const int64_t rows = site(product.rows(shape.strip));
   const bool single = shape.warpgroups() == 1;
-  // A prologue holds its extras beside the sums.
-  const int64_t registers = shape.sums() + (product.prologue ? 32 * shape.rows / 64 / shape.team_size : 0);
-  if (registers > (single ? 128 : shape.warpgroups() == 2 ? (shape.moves_registers() ? 192 : 128) : 96)) return;
+  const int64_t registers = shape.registers(product);
+  if (registers > (single ? (product.follower ? 152 : 128) : shape.warpgroups() == 2 ? 192 : 96)) return;
   if ((shape.teams > 1 && tiles <= processors) || (shape.rows > 64 && rows <= shape.rows / 2)) return;
   const int64_t most_resident = !single           ? (registers <= 32 && shape.warpgroups() == 2 ? 2 : 1)
                                 : registers <= 64 ? 3
@@ -104,8 +125,8 @@ void add_spreads(const Site& site, const HopperProduct& product, const Tiling& s
   for (Tiling tiling = shape; tiling.resident <= most_resident; ++tiling.resident) {
     if (tiling.resident > 2 && tiles <= 2 * processors) break;
     for (const int64_t split : {1, 2, 3, 4, 5, 6, 8}) {
-      if (split > 1 && (tiles * split > processors || product.steps() < 2 * split || shape.steps(product) < split ||
-                        shape.sums() > 128))
+      if (split > 1 && (product.follower || tiles * split > processors || product.steps() < 2 * split ||
+                        shape.steps(product) < split || shape.sums() > 128))
         break;
       found.push_back(tiling);
       found.back().split = split;
@@ -123,7 +144,8 @@ void add_spreads(const Site& site, const HopperProduct& product, const Tiling& s
 
 std::vector<Tiling> tilings(const Site& site, const HopperProduct& product) {
   std::vector<Tiling> found;
-  for (const int64_t columns : {32, 64, 96, 128, 160, 192, 256}) {
+  for (const int64_t columns :
+       product.follower ? Ints{product.padded_columns()} : Ints{32, 64, 96, 128, 160, 192, 256}) {
     if (columns >= product.padded_columns() + 32) break;
     for (Tiling shape : std::to_array<Tiling>({{64, columns, 1, 1},
                                                {128, columns, 1, 1},
@@ -157,11 +179,10 @@ std::vector<Proposal> propose_tilings(const Site& site) {
     // If all the stages that it can use leave room anyway, this is the tiling with more blocks resident.
     const bool roomy =
         2 * (tiling.stages * stage_bytes + tiling.other_bytes(*product) + 1024) <= site.chip.shared_bytes;
-    if (tiling.resident == 1 && roomy && tiling.warpgroups() == 1 && tiling.sums() <= (product->prologue ? 32 : 96))
-      continue;
+    if (tiling.resident == 1 && roomy && tiling.warpgroups() == 1 && tiling.registers(*product) <= 96) continue;
     proposals.push_back({tiling.settings(), estimate(site, *product, tiling)});
   }
-  return likeliest(std::move(proposals), site.group.earlier.empty() ? 14 : 6, 1.3);
+  return likeliest(std::move(proposals), site.group.earlier.empty() ? 14 : 5, 1.3);
 }
 
 Recipe write_tiling(const Group& group, const Chip& chip, const Settings& settings) {
@@ -180,16 +201,20 @@ Recipe write_tiling(const Group& group, const Chip& chip, const Settings& settin
                  {"keeps_weights", tiling.keeps},
                  {"skips_taps", tiling.skips_taps(product) ? 1 : 0},
                  {"exchanges_in_ring", tiling.exchanges_in_ring() ? 1 : 0},
-                 {"moves_registers", tiling.moves_registers() ? 1 : 0},
+                 {"moves_registers", tiling.moves_registers(product) ? 1 : 0},
                  {"extras_ahead", tiling.sums() > 160 || (tiling.warpgroups() == 3 && tiling.sums() > 80) ? 2
                                   : tiling.sums() > 128 || tiling.warpgroups() == 3 || product.prologue   ? 4
                                                                                                           : 8}});
   product.write(out, tiling.rows, tiling.strip);
   out.line(wgmma_function(product.element, tiling.columns));
+  if (product.follower) {
+    out.constants({{"next_tile", tiling.next_tile(product)}});
+    out.line(wgmma_from_registers(product.element, tiling.next_tile(product), false));
+  }
 
   const Dim tiles = tiling.tiles(product);
   const Dim blocks = tiling.split > 1 ? tiles * tiling.split : min(tiles, tiling.most_blocks(product, chip));
-  Recipe recipe = out.finish("product_wgmma", blocks, tiling.threads(), tiling.resident);
+  Recipe recipe = out.finish("product_wgmma", blocks, tiling.threads(product), tiling.resident);
   recipe.shared_bytes = tiling.stages * tiling.stage_bytes(product) + tiling.other_bytes(product);
   recipe.cluster = tiling.pair * tiling.split;
   recipe.packings = product.packings();
@@ -211,7 +236,15 @@ const Family mapped_family{"mapped", propose_tilings, write_tiling, [](std::span
 
 const Family summed_family{"summed", propose_tilings, write_tiling, [](std::span<const Group> groups) {
                              return groups.size() == 2 && multiplies(groups[0]) && multiplies(groups[1]) &&
-                                    std::ranges::count(groups[1].extras, groups[0].output.buffer, &View::buffer) > 0;
+                                    std::ranges::count(groups[1].extras, groups[0].output.buffer, &View::buffer) > 0 &&
+                                    !coincide(groups[0].output, groups[1].operands[0]);
                            }};
+
+const Family followed_family{"followed", propose_tilings, write_tiling, [](std::span<const Group> groups) {
+                               const Group& last = groups.back();
+                               const Group& before = groups[groups.size() - 2];
+                               return groups.size() <= 3 && multiplies(before) && multiplies(last) &&
+                                      coincide(before.output, last.operands[0]);
+                             }};
 
 }  // namespace kiln::cuda

@@ -4,12 +4,27 @@
 
 #include "matrix.cuh"
 
-template <int V>
-DEVICE PackOf<Out, V> finished(const Result (&results)[V], const ColumnExtras<V>& by_column,
-                               const CellExtras<V>& by_cell) {
-  Wide<Out::T> values[V];
-  UNROLL for (int i = 0; i < V; ++i) values[i] = epilogue(results[i], by_column, by_cell, i);
-  return PackOf<Out, V>::of(values);
+/// The epilogue of the kernel's own output, in the form that the generator gives those of a chain's earlier links.
+struct Own {
+  using Out = kernel::Out;
+  using Result = kernel::Result;
+  template <int V>
+  using ColumnExtras = kernel::ColumnExtras<V>;
+  template <int V>
+  using CellExtras = kernel::CellExtras<V>;
+
+  template <int V>
+  static DEVICE auto epilogue(Result result, const ColumnExtras<V>& by_column, const CellExtras<V>& by_cell, int i) {
+    return kernel::epilogue<V>(result, by_column, by_cell, i);
+  }
+};
+
+template <int V, class F = Own>
+DEVICE auto finished(const typename F::Result (&results)[V], const typename F::template ColumnExtras<V>& by_column,
+                     const typename F::template CellExtras<V>& by_cell) {
+  Wide<typename F::Out::T> values[V];
+  UNROLL for (int i = 0; i < V; ++i) values[i] = F::template epilogue<V>(results[i], by_column, by_cell, i);
+  return PackOf<typename F::Out, V>::of(values);
 }
 
 template <int V>
@@ -27,12 +42,26 @@ DEVICE void finish(const Params& p, Index row, Index column, Index end, const Re
   finish<V>(p, row, column, end, results, by_column, by_cell);
 }
 
+struct EveryChunk {
+  DEVICE bool operator()(int) const { return true; }
+};
+
+struct Ignored {
+  template <class T>
+  DEVICE void operator()(int, int, T&) const {}
+};
+
 /// Writes a warp's tensor-core accumulators straight from registers. The four lanes of a quad share `Rows` rows, and
 /// in each of `Groups` groups of 4 V columns a lane holds V adjacent ones. Tensor cores give a lane only two, so for
 /// V > 2 the kernel feeds them the columns in the order of `column_fed_at`. A lane's V columns of one row are a chunk.
 /// The extras of `Ahead` chunks are in flight at a time, the first of them during the main loop.
-template <int Rows, int Groups, int V, int Ahead>
+template <int Rows, int Groups, int V, int Ahead, class F = Own, bool Stores = true>
 class TileWriter {
+  using Out = typename F::Out;
+  using Result = typename F::Result;
+  using ByColumn = typename F::template ColumnExtras<V>;
+  using ByCell = typename F::template CellExtras<V>;
+
  public:
   static constexpr int chunks = Rows * Groups;
   Index rows[Rows];  ///< Negative past the end.
@@ -46,68 +75,54 @@ class TileWriter {
   }
 
   /// `mine(chunk)` must be the same for the whole warp.
-  template <class Mine>
-  DEVICE void prefetch(const Params& p, Mine mine) {
+  template <class Mine = EveryChunk>
+  DEVICE void prefetch(const Params& p, Mine mine = {}) {
     UNROLL for (int chunk = 0; chunk < ahead; ++chunk) fetch(p, chunk, mine);
   }
 
   /// `results(row, group, values)` fills in a chunk, and `supply(row, group, by_cell)` what it has of its extras.
-  template <class Results, class Mine, class Supply>
-  DEVICE void write(const Params& p, Results results, Mine mine, Supply supply) {
+  /// `keep(row, group, pack)` sees the outcome, which is anything for a chunk that does not exist.
+  template <class Results, class Mine = EveryChunk, class Supply = Ignored, class Keep = Ignored>
+  DEVICE void write(const Params& p, Results results, Mine mine = {}, Supply supply = {}, Keep keep = {}) {
     UNROLL for (int group = 0; group < Groups; ++group) {
-      ColumnExtras<V> by_column = by_column_[group / 8];
+      if (group > 0 && first_ + 4 * V * group >= end_) break;
+      ByColumn by_column = by_column_[group / 8];
       by_column.each([&](auto& pack) {
         UNROLL for (u32& word : pack.words) word = __shfl_sync(~0U, word, group % 8 * 4 + threadIdx.x % 4);
       });
       UNROLL for (int row = 0; row < Rows; ++row) {
         const int chunk = group * Rows + row;
-        CellExtras<V> by_cell = by_cell_[chunk % ahead];
+        ByCell by_cell = by_cell_[chunk % ahead];
         if (chunk + ahead < chunks) fetch(p, chunk + ahead, mine);
-        if (!mine(chunk) || !(stores_by_rows || exists(chunk))) continue;
+        if (!mine(chunk)) continue;
         Result values[V];
         results(row, group, values);
         supply(row, group, by_cell);
-        if constexpr (stores_by_rows) {
-          store_by_rows(p, rows[row], first_ + 32 * group, finished<V>(values, by_column, by_cell));
-        } else {
-          finish<V>(p, rows[row], column(chunk), end_, values, by_column, by_cell);
+        PackOf<Out, V> pack = finished<V, F>(values, by_column, by_cell);
+        // Computed outside the test, chunks need no branches and so overlap.
+        UNROLL for (u32& word : pack.words) asm volatile("" : "+r"(word));
+        keep(row, group, pack);
+        if constexpr (Stores && stores_by_rows) {
+          store_by_rows(p, rows[row], first_ + 32 * group, pack);
+        } else if (Stores && exists(chunk)) {
+          store<Out, V>(p, rows[row], column(chunk), end_, pack);
         }
       }
     }
   }
 
-  DEVICE void prefetch(const Params& p) {
-    prefetch(p, [](int) { return true; });
-  }
-
-  template <class Results, class Mine>
-  DEVICE void write(const Params& p, Results results, Mine mine) {
-    write(p, results, mine, [](int, int, CellExtras<V>&) {});
-  }
-
-  template <class Results>
-  DEVICE void write(const Params& p, Results results) {
-    write(p, results, [](int) { return true; });
-  }
-
   /// For accumulators as `mma` leaves them: [block of 16 rows][block of 8 columns][4].
-  using Fragments = float[Rows / 2][Groups * V / 2][4];
-
-  template <class Supply>
-  DEVICE void write_fragments(const Params& p, const Fragments& sums, Supply supply) {
+  template <class Supply = Ignored>
+  DEVICE void write_fragments(const Params& p, const float (&sums)[Rows / 2][Groups * V / 2][4], Supply supply = {}) {
     const auto results = [&](int row, int group, Result(&values)[V]) {
       UNROLL for (int i = 0; i < V; ++i) values[i] = sums[row / 2][(group * V + i) / 2][row % 2 * 2 + i % 2];
     };
-    write(p, results, [](int) { return true; }, supply);
-  }
-
-  DEVICE void write_fragments(const Params& p, const Fragments& sums) {
-    write_fragments(p, sums, [](int, int, CellExtras<V>&) {});
+    write(p, results, EveryChunk{}, supply);
   }
 
  private:
   static constexpr int ahead = lesser(Ahead, chunks);
-  static constexpr bool stores_by_rows = V == 8 && Out::run == 1 && Out::adjacent && sizeof(Out::T) == 2;
+  static constexpr bool stores_by_rows = V == 8 && Out::run == 1 && Out::adjacent && sizeof(typename Out::T) == 2;
 
   /// Rows of an odd length allow no wide stores, and narrow ones from each lane's own chunk would be strewn over eight
   /// rows. So the lanes trade values, and each store covers 32 adjacent columns of one row.
@@ -136,8 +151,8 @@ class TileWriter {
   }
 
   Index first_, end_;
-  ColumnExtras<V> by_column_[ceil_div(Groups, 8)];
-  CellExtras<V> by_cell_[ahead];
+  ByColumn by_column_[ceil_div(Groups, 8)];
+  ByCell by_cell_[ahead];
 };
 
 /// The column to give the tensor cores at `place`, so that each lane ends up with 8 adjacent ones.

@@ -1,8 +1,8 @@
 // Convolutions with few channels, where an implicit GEMM would spend its time fetching each pixel once for each tap.
 // A block keeps all the weights and one patch of the input in shared memory, and stays for patch after patch.
-// In a `thin` layer (at most 4 channels, of any type and strides) a pixel is 8 bytes and a step of the depth is four
-// taps. Otherwise a step is two chunks of 8 channels. `Last` is the layer that makes the output. If the kernel runs a
-// chain, the convolution `Lead` makes the patch of that layer, which so never reaches memory.
+// In a `thin` layer (at most 4 channels, of any type and strides) a pixel is 8 bytes, and a step of the depth is four
+// taps of one line. Otherwise each chunk of 8 channels has a plane of its own, and a step is two chunks. `Last` is the
+// layer that makes the output. In a chain the convolution `Lead` makes its patch, which so never reaches memory.
 #pragma once
 
 #include "epilogue.cuh"
@@ -17,24 +17,27 @@ struct Patch {
   static constexpr int height = (Height - 1) * L::stride(0) + (L::size(0) - 1) * L::dilation(0) + 1;
   static constexpr int width = (Width - 1) * L::stride(1) + (L::size(1) - 1) * L::dilation(1) + 1;
   static constexpr int chunks = L::thin ? 1 : L::channels / 8;
-  // An odd number of chunks, so that eight pixels in a row touch every bank once.
-  static constexpr int pixel_bytes = L::thin ? 8 : (chunks | 1) * 16;
-  static constexpr int bytes = ceil_div(height * width * pixel_bytes, 16) * 16;
+  static constexpr int pixel_bytes = L::thin ? 8 : 16;
+  // Skewed, so that the chunks of a few neighbouring pixels lie in different banks.
+  static constexpr int plane_bytes = ceil_div(height * width * pixel_bytes, 128) * 128 + (chunks == 2 ? 64 : 32);
+  static constexpr int bytes = chunks * plane_bytes;
   static constexpr int pieces = L::size(0) * L::size(1) * chunks;
-  static constexpr int steps = ceil_div(pieces, L::thin ? 4 : 2);
-  static constexpr int weight_bytes = steps * L::tile_columns * 32;
-
+  static constexpr int line_steps = ceil_div(L::size(1), 4);
+  static constexpr int steps = L::thin ? L::size(0) * line_steps : ceil_div(pieces, 2);
   /// With a stride of 2 the even pixels of a line come first, so that those of one tap are neighbours.
+  static constexpr bool dealt = !L::thin && L::stride(1) == 2;
+
   static constexpr int place(int y, int x) {
-    return (y * width + (L::stride(1) == 2 ? x % 2 * ceil_div(width, 2) + x / 2 : x)) * pixel_bytes;
+    return (y * width + (dealt ? x % 2 * ceil_div(width, 2) + x / 2 : x)) * pixel_bytes;
   }
+  static constexpr int channel_offset(u32 channel) { return channel / 8 * plane_bytes + channel % 8 * 2; }
   /// Of the first tap of a result. That of another piece of the depth is `piece_offset` further.
   static constexpr int corner(int y, int x) {
-    return (y * L::stride(0) * width + (L::stride(1) == 2 ? x : x * L::stride(1))) * pixel_bytes;
+    return (y * L::stride(0) * width + (dealt ? x : x * L::stride(1))) * pixel_bytes;
   }
   static constexpr int piece_offset(int piece) {
     const int tap = piece / chunks;
-    return place(tap / L::size(1) * L::dilation(0), tap % L::size(1) * L::dilation(1)) + piece % chunks * 16;
+    return place(tap / L::size(1) * L::dilation(0), tap % L::size(1) * L::dilation(1)) + piece % chunks * plane_bytes;
   }
 };
 
@@ -73,18 +76,29 @@ class Fetch {
 
  public:
   DEVICE void start(const Params& p, Place place, char* patch) {
-    const Stored* corner =
-        L::source(p) + (place.image * L::image_pitch(p) + place.y * L::pitch(p, 0) + place.x * L::pitch(p, 1));
-    each([&](int turn, int y, int x, int chunk) {
-      const bool exists = place.holds<L>(p, y, x);
-      const Stored* from = corner + (y * L::pitch(p, 0) + x * L::pitch(p, 1));
-      if constexpr (L::thin) {
-        UNROLL for (int c = 0; c < L::channels; ++c) held_[turn][c] = exists ? from[c * L::channel_pitch(p)] : Stored{};
-      } else {
-        copy_async(shared_address(patch + P::place(y, x) + chunk * 16), exists ? from + chunk * 8 : L::source(p),
-                   exists);
-      }
-    });
+    const Index corner = place.image * L::image_pitch(p) + place.y * L::pitch(p, 0) + place.x * L::pitch(p, 1);
+    const auto fetch_all = [&](bool inside) {
+      each([&](int turn, int y, int x, int chunk) {
+        const bool exists = inside || place.holds<L>(p, y, x);
+        Index offset = corner + (y * L::pitch(p, 0) + x * L::pitch(p, 1) + chunk * 8);
+        asm("" : "+r"(offset));  // Or the sum is done in 64 bits.
+        const Stored* from = L::source(p) + offset;
+        if constexpr (L::thin) {
+          UNROLL for (int c = 0; c < L::channels; ++c) {
+            held_[turn][c] = {};
+            if (exists) held_[turn][c].template read<1>(0, from + c * L::channel_pitch(p));
+          }
+        } else {
+          copy_async(shared_address(patch + P::place(y, x) + chunk * P::plane_bytes), exists ? from : L::source(p),
+                     exists);
+        }
+      });
+    };
+    if (place.holds<L>(p, 0, 0) && place.holds<L>(p, P::height - 1, P::width - 1)) {
+      fetch_all(true);
+    } else {
+      fetch_all(false);
+    }
   }
 
   DEVICE void complete(char* patch) const {
@@ -93,10 +107,10 @@ class Fetch {
         u32 words[2] = {};
         UNROLL for (int c = 0; c < L::channels; ++c) {
           if constexpr (same<Stored, Element>) {
-            words[c / 2] |= u32{held_[turn][c].bits} << (c % 2 * 16);
+            words[c / 2] |= held_[turn][c].words[0] << (c % 2 * 16);
           } else if (c % 2 == 0) {
             words[c / 2] = round_pair<Element>(
-                widen(held_[turn][c]), c + 1 < L::channels ? widen(held_[turn][lesser(c + 1, L::channels - 1)]) : 0);
+                held_[turn][c][0], c + 1 < L::channels ? held_[turn][lesser(c + 1, L::channels - 1)][0] : 0);
           }
         }
         *reinterpret_cast<uint2*>(patch + P::place(y, x)) = {words[0], words[1]};
@@ -120,49 +134,67 @@ class Fetch {
     }
   }
 
-  Stored held_[L::thin ? turns : 1][L::thin ? L::channels : 1];
+  Pack<Stored, 1> held_[L::thin ? turns : 1][L::thin ? L::channels : 1];
 };
 
+/// In registers if they are few, since reading them would take much of shared memory's time.
 template <class P>
-DEVICE void fetch_weights(const Params& p, char* to) {
-  for (int i = threadIdx.x; i < P::weight_bytes / 16; i += threads) {
-    copy_async(shared_address(to + 16 * i), P::Layer::weights(p) + 8 * i, true);
+class Weights {
+  using L = typename P::Layer;
+  static constexpr int count = P::steps * L::tile_columns / 16;
+
+ public:
+  static constexpr int bytes = L::holds_weights ? 0 : 512 * count;
+
+  DEVICE Weights(const Params& p, char* memory) : shared_(reinterpret_cast<uint4*>(memory)) {
+    const auto* from = reinterpret_cast<const uint4*>(L::weights(p));
+    UNROLL for (int i = 0; i < count && L::holds_weights; ++i) held_[i] = from[32 * i + threadIdx.x % 32];
+    for (int i = threadIdx.x; i < bytes / 16; i += threads) copy_async(shared_address(shared_ + i), from + i, true);
+  }
+
+  /// Those of 16 columns, from block `j` of 8 on.
+  DEVICE uint4 operator()(int step, int j) const {
+    const int i = step * L::tile_columns / 16 + j / 2;
+    return L::holds_weights ? held_[i] : shared_[32 * i + threadIdx.x % 32];
+  }
+
+ private:
+  uint4* shared_;
+  uint4 held_[L::holds_weights ? count : 1];
+};
+
+/// One step of a block of 16 results. `corner(i)` is the `P::corner` of result i.
+template <class P, class Corner>
+DEVICE void load_pixels(u32 (&a)[4], const char* patch, int step, Corner corner) {
+  using L = typename P::Layer;
+  const int lane = threadIdx.x % 32;
+  if constexpr (L::thin) {
+    const int first = step % P::line_steps * 4;
+    const char* from = patch + P::place(step / P::line_steps * L::dilation(0), (first + lane % 4) * L::dilation(1));
+    UNROLL for (int half = 0; half < 2; ++half) {
+      uint2 pixel{};
+      if (first + 4 <= L::size(1) || first + lane % 4 < L::size(1))
+        pixel = *reinterpret_cast<const uint2*>(from + corner(8 * half + lane / 4));
+      a[half] = pixel.x, a[half + 2] = pixel.y;
+    }
+  } else {
+    const bool whole = 2 * step + 1 < P::pieces;
+    const int offset = whole && lane >= 16 ? P::piece_offset(2 * step + 1) : P::piece_offset(2 * step);
+    load_fragments(a, shared_address(patch + corner(lane % 16) + offset));
+    if (!whole) a[2] = a[3] = 0;
   }
 }
 
-/// Those of 16 columns, from block `j` of 8 on.
-template <class P>
-DEVICE uint4 weights_of(const char* weights, int step, int j) {
-  return reinterpret_cast<const uint4*>(weights)[(step * P::Layer::tile_columns / 8 + j) * 16 + threadIdx.x % 32];
-}
-
-/// Adds up `Blocks` blocks of 16 results. `corner(block, i)` is the `P::corner` of result i of a block.
+/// `corner(block, i)` is the `P::corner` of result i of a block.
 template <class P, int Blocks, class Corner>
 DEVICE void multiply_blocks(float (&sums)[Blocks][P::Layer::tile_columns / 8][4], const char* patch,
-                            const char* weights, const char* zeros, Corner corner) {
-  constexpr bool thin = P::Layer::thin;
-  constexpr int ways = thin ? 4 : 2;
-  const int lane = threadIdx.x % 32;
-  const int way = thin ? lane % 4 : lane / 16;
+                            const Weights<P>& weights, Corner corner) {
   UNROLL for (int step = 0; step < P::steps; ++step) {
-    int offset = P::piece_offset(ways * step);
-    UNROLL for (int other = 1; other < ways; ++other) offset =
-        way == other ? P::piece_offset(ways * step + other) : offset;
-    const bool exists = ways * (step + 1) <= P::pieces || ways * step + way < P::pieces;
     u32 a[Blocks][4];
-    UNROLL for (int i = 0; i < Blocks; ++i) {
-      if constexpr (thin) {
-        UNROLL for (int half = 0; half < 2; ++half) {
-          const uint2 pixel =
-              *reinterpret_cast<const uint2*>(exists ? patch + corner(i, 8 * half + lane / 4) + offset : zeros);
-          a[i][half] = pixel.x, a[i][half + 2] = pixel.y;
-        }
-      } else {
-        load_fragments(a[i], shared_address(exists ? patch + corner(i, lane % 16) + offset : zeros));
-      }
-    }
+    UNROLL for (int block = 0; block < Blocks; ++block)
+        load_pixels<P>(a[block], patch, step, [&](int i) { return corner(block, i); });
     UNROLL for (int j = 0; j < P::Layer::tile_columns / 8; j += 2) {
-      const uint4 b = weights_of<P>(weights, step, j);
+      const uint4 b = weights(step, j);
       UNROLL for (int i = 0; i < Blocks; ++i) {
         multiply<Element>(sums[i][j], a[i], b.x, b.y);
         multiply<Element>(sums[i][j + 1], a[i], b.z, b.w);
@@ -179,10 +211,9 @@ class Supplier {
   static constexpr int groups = Lead::tile_columns / (4 * Lead::width);
 
  public:
-  static constexpr int bytes = P::weight_bytes + 2 * P::bytes + LastPatch::bytes;
+  static constexpr int bytes = Weights<P>::bytes + 2 * P::bytes + LastPatch::bytes;
 
-  DEVICE Supplier(const Params& p, char* memory) : memory_(memory) {
-    fetch_weights<P>(p, memory);
+  DEVICE Supplier(const Params& p, char* memory) : memory_(memory), weights_(p, memory) {
     UNROLL for (int group = 0; group < groups; ++group) {
       if (column(group) < Last::channels) by_column_[group].read(p, 0, column(group), Last::channels);
     }
@@ -192,45 +223,61 @@ class Supplier {
     fetch_.start(p, Place::of_turn(p, turn).behind<Last>(p).behind<Lead>(p), input(side));
   }
 
-  DEVICE const char* patch(const Params& p, Index turn, int side, const char* zeros) {
+  DEVICE const char* patch(const Params& p, Index turn, int side) {
     fetch_.complete(input(side));
     if (turn + gridDim.x < Place::tiles(p)) request(p, turn + gridDim.x, side ^ 1);
     const Place place = Place::of_turn(p, turn).behind<Last>(p);
     constexpr int count = ceil_div(pixels, 16 * lead_blocks);
     UNROLL for (int round = 0; round < ceil_div(count, warps); ++round) {
       const u32 batch = round * warps + threadIdx.x / 32;
-      if ((round + 1) * warps <= count || batch < count) make(p, place, input(side), zeros, batch * 16 * lead_blocks);
+      if ((round + 1) * warps <= count || batch < count) make(input(side), batch * 16 * lead_blocks);
     }
     __syncthreads();
+    if (!place.holds<Last>(p, 0, 0) || !place.holds<Last>(p, LastPatch::height - 1, LastPatch::width - 1))
+      pad(p, place);
     return input(2);
   }
 
  private:
   static DEVICE int column(int group) { return (4 * group + threadIdx.x % 4) * Lead::width; }
-  DEVICE char* input(int side) const { return memory_ + P::weight_bytes + side * P::bytes; }
+  DEVICE char* input(int side) const { return memory_ + Weights<P>::bytes + side * P::bytes; }
 
-  DEVICE void make(const Params& p, Place place, const char* from, const char* zeros, u32 first) const {
+  /// Only patches at the edge of the image pay for this.
+  DEVICE void pad(const Params& p, Place place) const {
+#pragma unroll 1
+    for (u32 pixel = threadIdx.x; pixel < pixels; pixel += threads) {
+      const int y = pixel / LastPatch::width;
+      const int x = pixel % LastPatch::width;
+      if (place.holds<Last>(p, y, x)) continue;
+      UNROLL for (int i = 0; i < LastPatch::chunks; ++i) {
+        *reinterpret_cast<uint4*>(input(2) + LastPatch::place(y, x) + i * LastPatch::plane_bytes) = {
+            padding_word, padding_word, padding_word, padding_word};
+      }
+    }
+    __syncthreads();
+  }
+
+  DEVICE void make(const char* from, u32 first) const {
     float sums[lead_blocks][Lead::tile_columns / 8][4] = {};
-    multiply_blocks<P>(sums, from, memory_, zeros, [&](int block, int i) {
+    multiply_blocks<P>(sums, from, weights_, [&](int block, int i) {
       const u32 pixel = min(first + 16 * block + i, u32{pixels - 1});
       return P::corner(pixel / LastPatch::width, pixel % LastPatch::width);
     });
     UNROLL for (int row = 0; row < 2 * lead_blocks; ++row) {
       const u32 pixel = first + 8 * row + threadIdx.x % 32 / 4;
-      const int y = pixel / LastPatch::width;
-      const int x = pixel % LastPatch::width;
-      const bool exists = place.holds<Last>(p, y, x);
+      const int place = !LastPatch::dealt ? pixel * LastPatch::pixel_bytes
+                                          : LastPatch::place(pixel / LastPatch::width, pixel % LastPatch::width);
       UNROLL for (int group = 0; group < groups; ++group) {
         constexpr int width = Lead::width;
-        if (pixel >= pixels || (Last::channels < Lead::tile_columns && column(group) >= Last::channels)) continue;
         float values[width];
         UNROLL for (int i = 0; i < width; ++i) {
           values[i] =
               Lead::epilogue(sums[row / 2][(group * width + i) / 2][row % 2 * 2 + i % 2], by_column_[group], {}, i);
         }
         Pack<Element, width> made = Pack<Element, width>::of(values);
-        UNROLL for (u32& word : made.words) word = exists ? word : padding_word;
-        char* to = input(2) + LastPatch::place(y, x) + 2 * column(group);
+        UNROLL for (u32& word : made.words) asm volatile("" : "+r"(word));
+        if (pixel >= pixels || (Last::channels < Lead::tile_columns && column(group) >= Last::channels)) continue;
+        char* to = input(2) + place + LastPatch::channel_offset(column(group));
         if constexpr (width == 8) {
           *reinterpret_cast<uint4*>(to) = {made.words[0], made.words[1], made.words[2], made.words[3]};
         } else {
@@ -241,6 +288,7 @@ class Supplier {
   }
 
   char* memory_;
+  Weights<P> weights_;
   Fetch<P> fetch_;
   Lead::ColumnExtras<Lead::width> by_column_[groups];
 };
@@ -256,7 +304,7 @@ class Supplier {
     fetch_.start(p, Place::of_turn(p, turn).behind<Last>(p), memory_ + side * LastPatch::bytes);
   }
 
-  DEVICE const char* patch(const Params& p, Index turn, int side, const char*) {
+  DEVICE const char* patch(const Params& p, Index turn, int side) {
     fetch_.complete(memory_ + side * LastPatch::bytes);
     if (turn + gridDim.x < Place::tiles(p)) request(p, turn + gridDim.x, side ^ 1);
     return memory_ + side * LastPatch::bytes;

@@ -18,7 +18,12 @@ constexpr int stage_weight_bytes = keeps_weights ? 0 : strip * right_bytes;
 constexpr int stage_bytes = left_bytes + stage_weight_bytes;
 constexpr int kept_bytes = keeps_weights ? steps * strip * right_bytes : 0;
 
-using Writer = TileWriter<2 * row_blocks, tile_columns / 32, 8, extras_ahead>;
+constexpr int next_bytes = tile_columns * next_columns * 2;
+
+#if !FOLLOWED
+using Main = Own;
+#endif
+using Writer = TileWriter<2 * row_blocks, tile_columns / 32, 8, extras_ahead, Main, stores_main>;
 // When the depth is split, the blocks take turns to finish a warp's chunk, and get 1 KB of sums for it from each other.
 constexpr int exchange_bytes = ceil_div(team_warps * Writer::chunks, split) * (split - 1) * 1024;
 
@@ -28,9 +33,10 @@ struct Shared {
   DEVICE u32 right(int stage, int step) const {
     return keeps_weights ? left(stages) + step * strip * right_bytes : left(stage) + left_bytes;
   }
+  DEVICE u32 next_weights() const { return left(stages) + kept_bytes; }
   DEVICE u32 exchange() const { return exchanges_in_ring ? base : left(stages); }
   DEVICE u32 full(int stage) const {
-    return left(stages) + kept_bytes + (exchanges_in_ring ? 0 : exchange_bytes) + 8 * stage;
+    return next_weights() + next_bytes + (exchanges_in_ring ? 0 : exchange_bytes) + 8 * stage;
   }
   DEVICE u32 empty(int stage) const { return full(stages + stage); }
   DEVICE u32 turn(int team) const { return full(2 * stages + team); }
@@ -163,8 +169,8 @@ DEVICE int fetch_first_weights(const Params& p, Shared shared, const Work& work,
   const int lane = threadIdx.x % 32;
   const int column = work.column(work.first);
   const int early = lesser(stages, span.end - span.first);
+  if (kept_bytes + next_bytes > 0 && lane == 0) arrive_expecting(shared.kept(), kept_bytes + next_bytes);
   if constexpr (keeps_weights) {
-    if (lane == 0) arrive_expecting(shared.kept(), kept_bytes);
     for (int i = 0; i < steps * strip && lane == 0; ++i) {
       copy_bulk(shared.right(0, 0) + i * right_bytes, weights_at(p, i / strip, i % strip, column), right_bytes,
                 shared.kept());
@@ -178,6 +184,9 @@ DEVICE int fetch_first_weights(const Params& p, Shared shared, const Work& work,
     }
   }
   for (int i = 0; i < early && lane == 0; ++i) fetch_right(p, shared, i, span.first + i, column, work.rank);
+#if FOLLOWED
+  if (lane == 0) copy_bulk(shared.next_weights(), next_weights(p), next_bytes, shared.kept());
+#endif
   return early;
 }
 

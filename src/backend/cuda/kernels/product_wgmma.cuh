@@ -7,6 +7,7 @@
 //                  then count the padding of each line too, and those results are dropped
 //   keeps_weights  a block has the same columns in every tile, and all their weights in shared memory
 //   MAPPED         the left operand is a `Prologue` of what is fetched
+//   FOLLOWED       a tile has all the columns, and after the epilogue `Main` it is the left operand of a second product
 #include "product_feed.cuh"
 
 #if MAPPED
@@ -101,7 +102,8 @@ DEVICE void multiply_tile(const Params& p, Sums& sums, Shared shared, Cursor<sta
   release(shared, previous);
 }
 
-DEVICE void own_sums(const Sums& sums, int row, int group, float (&values)[8]) {
+template <int Count>
+DEVICE void own_sums(const float (&sums)[row_blocks][Count], int row, int group, float (&values)[8]) {
   UNROLL for (int i = 0; i < 8; ++i) values[i] = sums[row / 2][16 * group + i / 2 * 4 + row % 2 * 2 + i % 2];
 }
 
@@ -139,6 +141,40 @@ DEVICE void join_and_write(const Params& p, const Sums& sums, Writer& writer, Sh
   };
   writer.write(p, all_sums, mine);
 }
+
+#if FOLLOWED
+/// A lane's eight adjacent results serve as its fragments as they are, since the next weights are packed in that order.
+DEVICE void write_and_follow(const Params& p, const Sums& sums, Writer& writer, Shared shared) {
+  u32 fragments[row_blocks][tile_columns / 16][4];
+  const auto keep = [&](int row, int group, const Pack<Element, 8>& pack) {
+    const bool exists = 32 * group + 32 <= columns(p) || 32 * group + threadIdx.x % 4 * 8 < columns(p);
+    UNROLL for (int i = 0; i < 4; ++i) fragments[row / 2][2 * group + i / 2][i % 2 * 2 + row % 2] =
+        exists ? pack.words[i] : 0;
+  };
+  writer.write(
+      p, [&](int row, int group, float(&values)[8]) { own_sums(sums, row, group, values); }, EveryChunk{}, Ignored{},
+      keep);
+  await_phase(shared.kept(), 0);
+#pragma unroll(next_columns <= 2 * next_tile ? 2 : 1)
+  for (int column = 0; column < next_columns; column += next_tile) {
+    TileWriter<2 * row_blocks, next_tile / 32, 8, extras_ahead> next(p, column, output_columns);
+    UNROLL for (int i = 0; i < 2 * row_blocks; ++i) next.rows[i] = writer.rows[i];
+    next.prefetch(p);
+    float products[row_blocks][next_tile / 2];
+    const u64 b = descriptor<64>(shared.next_weights() + column * 64);
+    pin(products);
+    begin_products();
+    UNROLL for (int k = 0; k < tile_columns / 16; ++k) {
+      UNROLL for (int i = 0; i < row_blocks; ++i)
+          wgmma(products[i], fragments[i][k], b + k / 2 * next_columns * 4 + k % 2 * 2, k > 0);
+    }
+    commit_products();
+    await_products<0>();
+    pin(products);
+    next.write(p, [&](int row, int group, float(&values)[8]) { own_sums(products, row, group, values); });
+  }
+}
+#endif
 
 /// Negative if it has none.
 template <class T>
@@ -178,8 +214,12 @@ DEVICE void consume(const Params& p, Shared shared, const Work& work, int warp) 
     if (teams > 1) await_phase(shared.turn(team), (round + team + 1) % 2);
     multiply_tile(p, sums, shared, cursor, span, first_row, team, mapper);
     if (teams > 1) cursor.skip(steps);
+#if FOLLOWED
+    write_and_follow(p, sums, writer, shared);
+#else
     if constexpr (split > 1) return join_and_write(p, sums, writer, shared, work.rank, member, mine);
     writer.write(p, [&](int row, int group, float(&values)[8]) { own_sums(sums, row, group, values); });
+#endif
   }
 }
 
@@ -196,7 +236,7 @@ DEVICE void compute(const Params& p) {
     barrier_init(shared.empty(threadIdx.x), team_warps * pair);
   }
   if (teams > 1 && threadIdx.x < teams) barrier_init(shared.turn(threadIdx.x), team_warps);
-  if (keeps_weights && threadIdx.x == 0) barrier_init(shared.kept(), 1);
+  if (kept_bytes + next_bytes > 0 && threadIdx.x == 0) barrier_init(shared.kept(), 1);
   if (split > 1 && threadIdx.x == 0) {
     barrier_init(shared.vacated(), team_warps * split);
     barrier_init(shared.exchanged(), 1);
