@@ -169,7 +169,7 @@ std::string checkpoint_prefix(const std::string& path) {
   for (const std::string& prefix : {path, path + "/variables/variables", path + "/variables"}) {
     if (!is_plain_file(path) && is_plain_file(prefix + ".index")) return prefix;
   }
-  const std::string file = is_plain_file(path) ? path : path + "/checkpoint";
+  std::string file = is_plain_file(path) ? path : path + "/checkpoint";
   if (!is_plain_file(file)) return "";
   const size_t dot = file.rfind('.');
   const std::string_view ending = dot == std::string::npos ? "" : std::string_view(file).substr(dot);
