@@ -200,7 +200,11 @@ void rehearse(Lineup& lineup, const StagedSchedule& schedule, const Bindings& si
     try_changes(lineup, hand, effort, log);
   } catch (const Failure& failure) {
     if (failure.fault() != Fault::machine) throw;
-    device.allocate(1);  // Fails again unless memory was all that was short.
+    try {
+      device.allocate(1);  // Fails again unless memory was all that was short.
+    } catch (const Failure&) {
+      throw failure.within("timing whole runs, which --effort 1 leaves out");
+    }
     log.debug(strf("whole runs are not timed: {}", failure.what()));
     std::ranges::fill(lineup.choices, Lineup::Choice{});
     return;

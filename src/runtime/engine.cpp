@@ -157,13 +157,15 @@ Engine::Engine(const PlanData& plan, const Tuning& tuning, std::shared_ptr<Devic
   state.constants.resize(state.schedule.buffers.size());
   const std::vector<UsualSizes> guessed = usual_sizes(state.schedule, usual);
   const Chains chains(state.schedule);
+  size_t reach = 0;
   for (size_t stage = 0; stage < guessed.size(); ++stage) {
     const Bindings& sizes = guessed[stage].sizes;
     while (state.kernels.size() < state.schedule.stages[stage].end_group) {
       const size_t i = state.kernels.size();
       const LoadedKernel& first = state.kernels.emplace_back(load_kernels(state, i, tuning.picks[i], chains, sizes))[0];
-      // A chain of fixed sizes always runs, so its other groups need no kernels.
-      if (is_fixed(first, state.schedule.groups[i], sizes)) state.kernels.resize(i + first.pick.covers);
+      // The other groups of a chain of fixed sizes need no kernels, unless an earlier chain may end among them.
+      if (reach <= i && is_fixed(first, state.schedule.groups[i], sizes)) state.kernels.resize(i + first.pick.covers);
+      for (const LoadedKernel& each : state.kernels[i]) reach = std::max(reach, i + each.pick.covers);
       log.progress("loading", i + 1, state.schedule.groups.size());
     }
   }

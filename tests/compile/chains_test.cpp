@@ -77,6 +77,20 @@ TEST_F(Chained, EachSizeHasItsOwnChains) {
   EXPECT_EQ(kernels(context, {{"batch", 15}}), "alone alone");
 }
 
+TEST_F(Chained, AnOpenChainMayEndInsideAFixedOne) {
+  const Value mean = reduce(Reduce::Kind::mean, input({1, 8, Dim::symbol("height"), 3}), {2, 3});
+  output(stage(stage(reshape(mean, {1, 8, 1, 1}))));
+  options.dims["height"] = {2, 2, 16};
+  const auto seconds = [](const Bindings& sizes) {
+    return !sizes.contains("height") ? 15e-6 : sizes.at("height") < 9 ? 5e-6 : 5e-5;
+  };
+  device->chain_kernels = {{.name = "both", .seconds = seconds}};
+  options.effort = 1;
+  runtime::Context context(engine_for(*this, device, options));
+  EXPECT_EQ(kernels(context, {{"height", 2}}), "both alone");
+  EXPECT_EQ(kernels(context, {{"height", 16}}), "alone both");
+}
+
 TEST_F(Chained, WholeRunsSettleCloseCallsAndAreCached) {
   output(stage(stage(input({1, 8, 4, 4})), 16));
   device->kernels = {lasting("cold", 10), lasting("steady", 11)};

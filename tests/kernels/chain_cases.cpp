@@ -57,6 +57,12 @@ void add_mapped(ChainCases& table) {
                      const Value x = silu(net.input({2, 75, 256})) * net.input({2, 75, 256});
                      net.output(matmul(x, net.weights({1, 256, 136}, 0.1)));
                    }});
+  table.push_back({"wide_product_refused", "mapped", [](const Net& net) {
+                     const Value weights =
+                         constant(*net.graph, Tensor::of_reals(DType::f32, {1, 1, 1, 1}, std::vector{1e6}));
+                     const Value x = apply(Fn::sigmoid, {features(net, {2, 4, 9, 9})});
+                     net.output(net.graph->add(Conv{window(2, 1, 1, 0)}, {x, broadcast_to(weights, {8, 4, 1, 1})}));
+                   }});
   table.push_back({"shared_map_refused", "mapped", [](const Net& net) {
                      const Value x = silu(features(net, {2, 64, 9, 9}));
                      net.output(unit(net, x, 64) + x);

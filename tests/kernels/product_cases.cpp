@@ -155,6 +155,8 @@ void add_convolutions(Cases& table) {
     stem("4x4", {2, 3, 32, 32}, 96, window(2, 4, 4, 0));
     stem("16x16", {2, 3, 64, 80}, 192, window(2, 16, 16, 0));
   }
+  conv("stem_grey_patches", {2, 1, 32, 48}, 64, window(2, 16, 16, 0)).into(last).bias();
+  conv("stem_patches_of_a_taller_image", nhwc({1, 3, 37, 32}), 64, window(2, 16, 16, 0)).bias();
   conv("stem_padded_channels", nhwc({1, 3, 32, 32}).inside(1, 0, 5), 32, halving).bias().relu();
   conv("stem_long_lines", {1, 3, 3, 531}, 40, window(2, 3, 1, 2, 2)).into(last).bias().residual().relu();
   conv("stem_grey", {2, 1, 28, 28}, 8, window(2, 5, 1, 2)).into(last).bias().relu();

@@ -41,6 +41,11 @@ const Family& general_family(const Op& op) {
   return by_rows ? rows_family : elements_family;
 }
 
+/// A family is either for single groups or for some chains.
+bool takes(const Family& family, const Group& group) {
+  return group.earlier.empty() ? family.chains == nullptr : family.chains != nullptr && family.chains(group.links());
+}
+
 std::string_view family_name(std::string_view candidate) { return candidate.substr(0, candidate.find(' ')); }
 
 /// Cost models rank a family's own settings better than they rank families, so each family's best goes near the front.
@@ -107,8 +112,7 @@ class Catalog final : public GeneratedKernels {
     std::vector<Candidate> ranked;
     if (guards_hold(KernelWriter(group, KernelWriter::Scope::guarded).finish("", 1, 1), options.sizes)) {
       for (const Family* family : families) {
-        if (family->propose == nullptr || (family->chains != nullptr) != chain) continue;
-        if (chain && !family->chains(group.links())) continue;
+        if (family->propose == nullptr || !takes(*family, group)) continue;
         for (const Proposal& proposal : family->propose(site)) {
           ranked.push_back({strf("{} {}", family->name, proposal.settings.text()), proposal.seconds});
         }
@@ -192,6 +196,8 @@ class Catalog final : public GeneratedKernels {
     const std::string_view name = family_name(choice.name);
     const auto* family = std::ranges::find(families, name, &Family::name);
     if (family == families.end()) fail("\"{}\" is no CUDA kernel of this version; build the plan again", choice.name);
+    if (!takes(**family, *choice.group))
+      fail("the CUDA kernel \"{}\" does not suit its layers; build the plan again", choice.name);
     const std::string_view settings =
         std::string_view(choice.name).substr(std::min(name.size() + 1, choice.name.size()));
     return (*family)->write(*choice.group, chip_, Settings::parse(settings));

@@ -31,17 +31,18 @@ bool suits_im2col(const Window& window) {
 void fold_patches(Term& term) {
   Window& window = term.window.value();
   View& view = term.input.view;
-  if (window.rank() != 2 || window.size != window.stride || view.strides[1] != 1 || view.strides[3] != term.channels)
-    return;
+  if (window.rank() != 2 || window.size != window.stride) return;
   for (int axis = 0; axis < 2; ++axis) {
     if (window.before[axis] != 0 || window.after[axis] != 0 || window.dilation[axis] != 1) return;
   }
-  const Dim pitch = view.strides[2] * window.size[0];
-  if (view.shape[0] != 1 && view.strides[0] != pitch * term.output[2]) return;
+  const std::vector<Extent> line = merged_axes(view, {3, 1});
+  const std::vector<Extent> lines = merged_axes(view, {0, 2});
+  if (line.size() != 1 || line[0].stride != 1 || lines.size() != 1) return;
+  if (view.shape[0] != 1 && view.shape[2] != term.output[2] * window.size[0]) return;
   term.channels *= window.size[1];
   term.taps = window.size[0];
   view.shape = {view.shape[0] * term.output[2], term.channels, window.size[0], term.output[3]};
-  view.strides = {pitch, 1, view.strides[2], term.channels};
+  view.strides = {lines[0].stride * window.size[0], 1, lines[0].stride, term.channels};
   term.output = {view.shape[0], term.output[1], 1, term.output[3]};
   window.size[1] = 1;
   window.stride = {1, 1};
@@ -90,7 +91,7 @@ std::optional<HopperProduct> mapped_product(const Group& chain, const Group& lin
   if (std::ranges::count(chain.views(), map.output.buffer, &View::buffer) != 2) return {};
   for (size_t source = 0; source < map.input_count(); ++source) {
     std::optional<HopperProduct> found = single_product(chain, link, operand_of(chain, map, source));
-    if (!found || found->terms[0].window) continue;
+    if (!found || found->terms[0].window || found->element != map.output.dtype) continue;
     Finish prologue{DType::f32, {}, {}, operand_of(chain, map, map.input_count())};
     std::vector<int> steps(map.input_count());
     for (size_t i = 0; i < map.input_count(); ++i) {

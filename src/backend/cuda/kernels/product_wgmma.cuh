@@ -13,6 +13,8 @@
 #if MAPPED
 /// Applies the prologue in place to the rows of one warpgroup. Its extras are read a step ahead.
 class Mapper {
+  static_assert(sizeof(Element) == 2);
+
  public:
   DEVICE explicit Mapper(int first_row) : row_(first_row + threadIdx.x % 128 / chunks) {}
 
