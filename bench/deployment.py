@@ -40,7 +40,7 @@ def measure(kiln: str, model: Path, folder: Path) -> list[tuple[str, str]]:
 
     def bench(name: str, batch: int) -> Any:
         inputs = folder / f"{'nchw' if name.startswith('plain') else 'nhwc'}{batch}.npz"
-        command = [kiln, "bench", str(folder / name), "--inputs", str(inputs), "--seconds", "0.3", "--json"]
+        command = [kiln, "bench", str(folder / name), "--inputs", str(inputs), "--seconds", "0.3", "--json", "-q"]
         return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
     lean = ("--io-type", "f16", "--io-layout", "nhwc")
@@ -74,7 +74,7 @@ def measure(kiln: str, model: Path, folder: Path) -> list[tuple[str, str]]:
         return seconds_of(*python, BARE_CONTEXT) - seconds_of(*python, "import ctypes")
 
     first_run = (kiln, "run", folder / "plain1", "--inputs", folder / "nchw1.npz", "--save", folder / "out.npz")
-    starts = [(context_seconds(), seconds_of(*first_run)) for _ in range(ROUNDS + 2)]
+    starts = [(context_seconds(), seconds_of(*first_run, "-q")) for _ in range(ROUNDS + 2)]
     bare, first = (statistics.median(column) for column in zip(*starts, strict=True))
     rows.append(("A process that only creates a CUDA context", f"{bare:.2f} s"))
     rows.append(("`kiln run` of a plan, from its start to its end", f"{first:.2f} s"))

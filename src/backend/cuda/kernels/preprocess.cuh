@@ -5,7 +5,9 @@ using namespace kiln::pixel;
 
 constexpr int tile = FrameBatch::tile, warps = tile * tile / 32;
 // The part of a frame that a block holds at once. It is as wide as a tile needs from 1920 columns to 224.
-constexpr int rows_per_thread = 3, held_rows = rows_per_thread * tile, held_columns = 160;
+constexpr int most_rows = 3 * tile, held_columns = 160;
+__shared__ int held[most_rows][held_columns + 1];
+__shared__ int blended[most_rows][tile];
 
 __device__ __forceinline__ int within(int position, const Taps& taps) {
   return min(max(position - taps.offset, 0), taps.count - 1);
@@ -28,15 +30,15 @@ __device__ __forceinline__ int two_taps(const Frame& frame, int x, int y) {
 }
 
 /// Decodes each pixel under the tile once, into shared memory, and blends across and then down. All threads must call.
-__device__ __forceinline__ int many_taps(const Frame& frame, int x, int y) {
-  __shared__ int held[held_rows][held_columns + 1];
-  __shared__ int blended[held_rows][tile];
+template <int held_rows>
+__device__ __forceinline__ int many_taps(const Frame& frame, int x, int y, int tile_top, int tile_bottom) {
+  constexpr int rows_per_thread = held_rows / tile;
   const Taps &across = frame.across, &down = frame.down;
   const int column = threadIdx.x % tile, row = threadIdx.x / tile, lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-  const int corner_x = blockIdx.x * tile, corner_y = blockIdx.y * tile;
+  const int corner_x = blockIdx.x * tile;
   const int tile_left = across.first(within(corner_x, across));
   const int tile_right = across.end(within(corner_x + tile - 1, across));
-  const int tile_top = down.first(within(corner_y, down)), tile_bottom = down.end(within(corner_y + tile - 1, down));
+
   const int first_x = across.first(x), end_x = across.end(x), first_y = down.first(y), end_y = down.end(y);
 
   Blend<int> total;
@@ -91,7 +93,14 @@ extern "C" __global__ void __launch_bounds__(tile* tile) kiln_preprocess(const _
   int colour = 0;
   if (meets(corner_x, tile, frame.across) && meets(corner_y, tile, frame.down)) {
     const int column = within(x, frame.across), row = within(y, frame.down);
-    colour = frame.antialiased ? many_taps(frame, column, row) : two_taps(frame, column, row);
+    if (frame.antialiased) {
+      const Taps& down = frame.down;
+      const int top = down.first(within(corner_y, down)), bottom = down.end(within(corner_y + tile - 1, down));
+      colour = bottom - top <= 2 * tile ? many_taps<2 * tile>(frame, column, row, top, bottom)
+                                        : many_taps<most_rows>(frame, column, row, top, bottom);
+    } else {
+      colour = two_taps(frame, column, row);
+    }
   }
   if (x >= canvas.width || y >= canvas.height) return;
   const bool covered = meets(x, 1, frame.across) && meets(y, 1, frame.down);
