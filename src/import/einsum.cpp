@@ -43,7 +43,7 @@ std::string ellipsis_labels(int64_t count) {
   return labels;
 }
 
-std::string expanded(std::string term, int64_t ellipsis_axes) {
+std::string spelled_out(std::string term, int64_t ellipsis_axes) {
   const size_t dots = term.find("...");
   const std::string letters = dots == std::string::npos ? term : term.substr(0, dots) + term.substr(dots + 3);
   if (!std::ranges::all_of(letters, [](unsigned char c) { return std::isalpha(c) != 0; })) {
@@ -54,7 +54,7 @@ std::string expanded(std::string term, int64_t ellipsis_axes) {
 
 /// A label that comes twice takes the diagonal.
 Labelled labelled(Value x, const std::string& term) {
-  const std::string labels = expanded(term, x.rank() + 3 - std::ssize(term));
+  const std::string labels = spelled_out(term, x.rank() + 3 - std::ssize(term));
   if (std::ssize(labels) != x.rank()) fail("the term \"{}\" does not fit {}", term, x.type().text());
   std::string distinct;
   Reindex diagonal{{}, {}, Shape(x.rank(), 0), Ints(x.rank(), 1)};
@@ -134,7 +134,7 @@ Value einsum(std::string equation, const std::vector<Value>& inputs) {
   }
   const int64_t ellipsis_axes = std::ssize(only(all, ellipsis_labels(most_axes)));
   const std::string output =
-      expanded(arrow == std::string::npos ? "..." + once : equation.substr(arrow + 2), ellipsis_axes);
+      spelled_out(arrow == std::string::npos ? "..." + once : equation.substr(arrow + 2), ellipsis_axes);
   if (only(all, output).size() != output.size())
     fail("the result of \"{}\" must have distinct labels of the inputs", equation);
 

@@ -8,7 +8,7 @@
 namespace kiln {
 namespace {
 
-std::string describe(const std::vector<DeclaredAxis>& axes) {
+std::string axes_text(const std::vector<DeclaredAxis>& axes) {
   const auto text = [](const DeclaredAxis& axis) { return axis.size < 0 ? axis.name : std::to_string(axis.size); };
   return strf("[{}]", join(axes, ", ", text));
 }
@@ -50,11 +50,11 @@ void fix_axes(const DeclaredInput& input, const Ints& shape, std::map<std::strin
   if (std::ranges::any_of(shape, [](int64_t size) { return size < 0; })) refuse("a size cannot be negative");
   if (!input.axes) return;
   const std::vector<DeclaredAxis>& axes = *input.axes;
-  if (axes.size() != shape.size()) refuse(strf("the model needs {} axes: {}", axes.size(), describe(axes)));
+  if (axes.size() != shape.size()) refuse(strf("the model needs {} axes: {}", axes.size(), axes_text(axes)));
   for (size_t i = 0; i < shape.size(); ++i) {
     if (axes[i].size == shape[i]) continue;
     if (axes[i].size >= 0)
-      refuse(strf("the model fixes axis {}: {}; export it with that axis open", i, describe(axes)));
+      refuse(strf("the model fixes axis {}: {}; export it with that axis open", i, axes_text(axes)));
     Interval& range = bounds.try_emplace(axes[i].name, Interval{shape[i], shape[i]}).first->second;
     if (shape[i] < range.least || shape[i] > range.greatest) {
       refuse(strf("\"{}\" is already set to {}{}; make the options agree", axes[i].name, range.least,
@@ -102,7 +102,7 @@ Value set_input(Graph& graph, const DeclaredInput& input, const std::optional<Sh
   }
   if (product(shape) != values.count()) {
     fail("--set gives input \"{}\" {} values, but its shape is {}; give them all, or fix the shape with --shape",
-         input.name, values.count(), kiln::describe(declared.value_or(shape)));
+         input.name, values.count(), describe(declared.value_or(shape)));
   }
   return constant(graph, values.reshaped(evaluate(shape)));
 }

@@ -6,7 +6,8 @@
 namespace kiln::reference {
 namespace {
 
-Tensor tabulate(const Group& group, const std::vector<Strided>& inputs, const Ints* positions, const Bindings& sizes) {
+Tensor tabulate_group(const Group& group, const std::vector<Strided>& inputs, const Ints* positions,
+                      const Bindings& sizes) {
   ensure(inputs.size() == group.input_count(), "a group got the wrong number of inputs");
   const Ints shape = kiln::evaluate(group.output.shape, sizes);
   const auto first_extra = inputs.begin() + std::ssize(group.operands);
@@ -26,11 +27,11 @@ Tensor tabulate(const Group& group, const std::vector<Strided>& inputs, const In
 }  // namespace
 
 Tensor evaluate(const Group& group, const std::vector<Strided>& inputs, const Bindings& sizes) {
-  return tabulate(group, inputs, nullptr, sizes);
+  return tabulate_group(group, inputs, nullptr, sizes);
 }
 
 Tensor sample(const Group& group, const std::vector<Strided>& inputs, const Ints& positions, const Bindings& sizes) {
-  return tabulate(group, inputs, &positions, sizes);
+  return tabulate_group(group, inputs, &positions, sizes);
 }
 
 }  // namespace kiln::reference

@@ -28,7 +28,7 @@ size_t live_peak(const std::vector<Lifetime>& blocks) {
 }
 
 /// Gives each block in turn the tightest gap between those that are alive with it.
-ArenaPlan place(const std::vector<Lifetime>& blocks, const std::vector<size_t>& order) {
+ArenaPlan place_in_order(const std::vector<Lifetime>& blocks, const std::vector<size_t>& order) {
   ArenaPlan plan{std::vector<size_t>(blocks.size())};
   std::vector<size_t> placed;  // By offset.
   for (const size_t next : order) {
@@ -87,7 +87,7 @@ class Gaps {
   std::set<std::pair<size_t, size_t>> by_size_{{SIZE_MAX, 0}};
 };
 
-/// As an allocator would while the steps run. It leaves more gaps than `place`, but takes n log n time.
+/// As an allocator would while the steps run. It leaves more gaps than `place_in_order`, but takes n log n time.
 ArenaPlan place_in_time(const std::vector<Lifetime>& blocks, std::vector<size_t> order) {
   std::ranges::stable_sort(order, {}, [&](size_t i) { return blocks[i].first; });
   ArenaPlan plan{std::vector<size_t>(blocks.size())};
@@ -121,12 +121,12 @@ ArenaPlan plan_arena(std::vector<Lifetime> blocks) {
   // Largest first is seldom far off. Where it is, the block that ends highest gets to go first, and we try again.
   const size_t peak = live_peak(blocks);
   const bool few = order.size() <= most_compared_blocks;
-  ArenaPlan best = few ? place(blocks, order) : place_in_time(blocks, order);
+  ArenaPlan best = few ? place_in_order(blocks, order) : place_in_time(blocks, order);
   ArenaPlan latest = best;
   for (int attempt = 1; few && attempt < most_attempts && best.bytes > peak + peak / 16; ++attempt) {
     const auto top = std::ranges::max_element(order, {}, [&](size_t i) { return latest.offsets[i] + blocks[i].bytes; });
     std::rotate(order.begin(), top, top + 1);
-    latest = place(blocks, order);
+    latest = place_in_order(blocks, order);
     if (latest.bytes < best.bytes) best = latest;
   }
   best.live_peak = peak;

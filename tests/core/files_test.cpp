@@ -25,7 +25,7 @@ void die_while_writing(const std::string& path) {
   std::raise(SIGKILL);
 }
 
-class Files : public testing::Test {
+class Files : public ::testing::Test {
  protected:
   void SetUp() override { ASSERT_NE(mkdtemp(folder_.data()), nullptr); }
   void TearDown() override { fs::remove_all(folder_); }
@@ -33,7 +33,7 @@ class Files : public testing::Test {
   auto count() const { return std::distance(fs::directory_iterator(folder_), fs::directory_iterator()); }
 
  private:
-  std::string folder_ = testing::TempDir() + "kiln-files-XXXXXX";
+  std::string folder_ = ::testing::TempDir() + "kiln-files-XXXXXX";
 };
 
 TEST_F(Files, AWriterThatIsKilledLeavesNothingBehind) {
@@ -41,7 +41,7 @@ TEST_F(Files, AWriterThatIsKilledLeavesNothingBehind) {
   if (unnamed < 0) GTEST_SKIP() << "this file system has no unnamed files";
   close(unnamed);
   write_file(path("m.plan"), "earlier");
-  EXPECT_EXIT(die_while_writing(path("m.plan")), testing::KilledBySignal(SIGKILL), "");
+  EXPECT_EXIT(die_while_writing(path("m.plan")), ::testing::KilledBySignal(SIGKILL), "");
   EXPECT_EQ(map_file(path("m.plan")).view(), "earlier");
   EXPECT_EQ(count(), 1);
 }

@@ -8,7 +8,7 @@ namespace kiln::testing {
 namespace {
 
 using ChainCases = std::vector<ChainCase>;
-using enum Precision;
+using Precision::fp16, Precision::fp32, Precision::tf32;
 
 /// With a bias.
 Value unit(const Net& net, Value x, int64_t filters, int64_t size = 1, int64_t stride = 1, int64_t dilation = 1) {
@@ -41,7 +41,7 @@ void add_mapped(ChainCases& table) {
       net.output(unit(net, gate * features(net, shape), filters, size));
     };
   };
-  table.push_back({"gate", "mapped", gated({3, 144, 9, 11}, 24), {fp16, bf16}});
+  table.push_back({"gate", "mapped", gated({3, 144, 9, 11}, 24), {fp16, Precision::bf16}});
   table.push_back({"gate_shallow", "mapped", gated({2, 16, 12, 12}, 40)});
   table.push_back({"gate_deep", "mapped", gated({1, 1152, 7, 7}, 192)});
   table.push_back({"gate_more_tiles_than_blocks", "mapped", gated({24, 96, 56, 56}, 72)});
@@ -78,7 +78,7 @@ void add_summed(ChainCases& table) {
       net.output(relu(main + unit(net, x, filters, 1, stride)));
     };
   };
-  table.push_back({"shortcut", "summed", shortcut({2, 64, 14, 13}, 64, 256, 1, 1), {fp16, bf16, tf32}});
+  table.push_back({"shortcut", "summed", shortcut({2, 64, 14, 13}, 64, 256, 1, 1), {fp16, Precision::bf16, tf32}});
   table.push_back({"shortcut_strided", "summed", shortcut({1, 520, 14, 13}, 136, 200, 1, 2)});
   table.push_back({"shortcut_3x3", "summed", shortcut({2, 24, 15, 15}, 72, 72, 3, 2)});
   table.push_back({"shortcut_more_tiles_than_blocks", "summed", shortcut({12, 32, 56, 56}, 32, 264, 1, 1)});
@@ -109,7 +109,7 @@ void add_followed(ChainCases& table) {
       if (shared) net.output(y);
     };
   };
-  table.push_back({"follow_3x3", "followed", twice({2, 64, 13, 14}, 3, 1, 64, 256, false), {fp16, bf16}});
+  table.push_back({"follow_3x3", "followed", twice({2, 64, 13, 14}, 3, 1, 64, 256, false), {fp16, Precision::bf16}});
   table.push_back({"follow_with_residual", "followed", twice({2, 128, 9, 11}, 1, 1, 40, 128, false)});
   table.push_back({"follow_stored", "followed", twice({2, 256, 9, 11}, 1, 1, 256, 64, true)});
   table.push_back({"follow_strided", "followed", twice({1, 32, 30, 31}, 3, 2, 24, 330, true)});
@@ -145,7 +145,7 @@ void add_paired(ChainCases& table) {
       net.output(inner == filters && stride == 1 ? x + y : y);
     };
   };
-  table.push_back({"pair_with_residual", "paired", stem({2, 3, 37, 70}, 16, 1, 16, 1), {fp16, bf16}});
+  table.push_back({"pair_with_residual", "paired", stem({2, 3, 37, 70}, 16, 1, 16, 1), {fp16, Precision::bf16}});
   table.push_back({"pair_strided_last", "paired", stem({1, 3, 45, 66}, 32, 1, 64, 2)});
   table.push_back({"pair_strided_first", "paired", stem({2, 1, 41, 64}, 24, 2, 40, 1)});
   table.push_back({"pair_dilated", "paired", stem({1, 4, 20, 33}, 24, 1, 24, 1, 2)});
@@ -171,7 +171,7 @@ void add_paired(ChainCases& table) {
     };
   };
   const Pool halving{Pool::Kind::max, window(2, 3, 2, 1)};
-  table.push_back({"pool", "pooled", pooled({2, 3, 61, 70}, 64, 7, 2, halving), {fp16, bf16}});
+  table.push_back({"pool", "pooled", pooled({2, 3, 61, 70}, 64, 7, 2, halving), {fp16, Precision::bf16}});
   table.push_back(
       {"pool_ceil", "pooled", pooled({1, 3, 21, 35}, 24, 3, 1, {Pool::Kind::max, window(2, 2, 2, 0), true})});
   table.push_back({"pool_more_tiles_than_blocks", "pooled", pooled({12, 3, 224, 224}, 32, 3, 2, halving)});
@@ -189,7 +189,7 @@ void add_excitations(ChainCases& table) {
       net.output(x * gate);
     };
   };
-  table.push_back({"excite", "excite", excited({3, 96, 9, 7}, 4), {fp16, bf16, fp32}});
+  table.push_back({"excite", "excite", excited({3, 96, 9, 7}, 4), {fp16, Precision::bf16, fp32}});
   table.push_back({"excite_wide", "excite", excited({1, 1152, 2, 2}, 48)});
   table.push_back({"excite_ragged", "excite", excited({2, 680, 3, 1}, 27)});
   table.push_back({"excite_large_map", "excite", excited({2, 32, 112, 112}, 8)});

@@ -12,47 +12,49 @@ namespace {
 using enum Values::Kind;
 using enum DType;
 
-Case& map(Cases& table, std::string_view name, const Array& x) {
+Case& add_map(Cases& table, std::string_view name, const Array& x) {
   return table.emplace_back(strf("map_{}", name), Identity{}, std::vector{x});
 }
 
 void add_copies(Cases& table) {
   const Array last = Array{}.channels_last();
-  map(table, "scalar", Array{}).then(Fn::exp);
-  map(table, "copy", {3, 4099});
-  map(table, "large", {5, 300, 1024}).residual().relu();
-  map(table, "to_channels_last", Array{2, 3, 33, 47}.of(f32)).into(last).then(Fn::sub, Array{1, 3, 1, 1}.constant());
-  map(table, "to_channels_last_64", {2, 64, 14, 14}).into(last);
-  map(table, "to_padded_channels", {2, 3, 16, 16}).into(last.inside(1, 0, 5));
-  map(table, "from_channels_last", Array{2, 255, 13, 13}.channels_last()).into(Array{}.of(f32));
-  map(table, "from_channels_last_21", Array{1, 21, 40, 40}.channels_last().inside(1, 0, 3));
-  map(table, "transpose", Array{130, 70}.transposed()).then(Fn::add, Array{});
-  map(table, "heads", Array{2, 4, 49, 32}.ordered({0, 2, 1, 3}));
-  map(table, "six_axes", Array{2, 3, 4, 5, 2, 8}.ordered({0, 1, 3, 2, 4, 5}));
-  map(table, "shuffle", Array{2, 3, 4, 5, 2, 3}.ordered({5, 1, 3, 0, 4, 2}));
-  map(table, "into_slice", Array{2, 32, 9, 9}.channels_last()).into(last.inside(1, 16, 24));
-  map(table, "odd_slices", Array{17, 64}.inside(1, 1, 2)).into(Array{}.inside(1, 3, 2));
-  map(table, "every_other", Array{2, 3, 8, 8}.stepping(2, 2).stepping(3, 2));
-  map(table, "reversed", Array{9, 32}.stepping(0, -1).stepping(1, -1));
-  map(table, "constant", Array{7, 24}.constant()).then(Fn::mul, Array{});
-  map(table, "gate", Array{3, 96, 7, 7}.channels_last()).into(last).then(Fn::mul, Array{3, 96, 1, 1});
-  map(table, "broadcasts", {5, 6, 16}).then(Fn::mul, Array{5, 1, 1}).then(Fn::add, Array{1, 6, 1}).bias();
-  map(table, "hard_swish_gate", {7, 40}).then(Fn::mul, 4).then(Fn::add, 3).relu().then(Fn::min, 6).then(Fn::div, 6);
-  map(table, "infinite_constant", Array{7, 40}.holding(spoilt)).then(Fn::max, -1 / 0.0).then(Fn::min, 1 / 0.0);
-  map(table, "select", Array{9, 31}.holding(spoilt)).where(Array{}, Array{1, 31}.holding(spoilt));
-  map(table, "rounded_midway", Array{999}.of(f32)).cast(f16).cast(f32).then(Fn::sub, Array{}.of(f32));
-  map(table, "pixels", Array{1, 3, 9, 11}.channels_last().of(u8).between(0, 255)).cast(f32).then(Fn::div, 255);
+  add_map(table, "scalar", Array{}).then(Fn::exp);
+  add_map(table, "copy", {3, 4099});
+  add_map(table, "large", {5, 300, 1024}).residual().relu();
+  add_map(table, "to_channels_last", Array{2, 3, 33, 47}.of(f32))
+      .into(last)
+      .then(Fn::sub, Array{1, 3, 1, 1}.constant());
+  add_map(table, "to_channels_last_64", {2, 64, 14, 14}).into(last);
+  add_map(table, "to_padded_channels", {2, 3, 16, 16}).into(last.inside(1, 0, 5));
+  add_map(table, "from_channels_last", Array{2, 255, 13, 13}.channels_last()).into(Array{}.of(f32));
+  add_map(table, "from_channels_last_21", Array{1, 21, 40, 40}.channels_last().inside(1, 0, 3));
+  add_map(table, "transpose", Array{130, 70}.transposed()).then(Fn::add, Array{});
+  add_map(table, "heads", Array{2, 4, 49, 32}.ordered({0, 2, 1, 3}));
+  add_map(table, "six_axes", Array{2, 3, 4, 5, 2, 8}.ordered({0, 1, 3, 2, 4, 5}));
+  add_map(table, "shuffle", Array{2, 3, 4, 5, 2, 3}.ordered({5, 1, 3, 0, 4, 2}));
+  add_map(table, "into_slice", Array{2, 32, 9, 9}.channels_last()).into(last.inside(1, 16, 24));
+  add_map(table, "odd_slices", Array{17, 64}.inside(1, 1, 2)).into(Array{}.inside(1, 3, 2));
+  add_map(table, "every_other", Array{2, 3, 8, 8}.stepping(2, 2).stepping(3, 2));
+  add_map(table, "reversed", Array{9, 32}.stepping(0, -1).stepping(1, -1));
+  add_map(table, "constant", Array{7, 24}.constant()).then(Fn::mul, Array{});
+  add_map(table, "gate", Array{3, 96, 7, 7}.channels_last()).into(last).then(Fn::mul, Array{3, 96, 1, 1});
+  add_map(table, "broadcasts", {5, 6, 16}).then(Fn::mul, Array{5, 1, 1}).then(Fn::add, Array{1, 6, 1}).bias();
+  add_map(table, "hard_swish_gate", {7, 40}).then(Fn::mul, 4).then(Fn::add, 3).relu().then(Fn::min, 6).then(Fn::div, 6);
+  add_map(table, "infinite_constant", Array{7, 40}.holding(spoilt)).then(Fn::max, -1 / 0.0).then(Fn::min, 1 / 0.0);
+  add_map(table, "select", Array{9, 31}.holding(spoilt)).where(Array{}, Array{1, 31}.holding(spoilt));
+  add_map(table, "rounded_midway", Array{999}.of(f32)).cast(f16).cast(f32).then(Fn::sub, Array{}.of(f32));
+  add_map(table, "pixels", Array{1, 3, 9, 11}.channels_last().of(u8).between(0, 255)).cast(f32).then(Fn::div, 255);
   for (const DType dtype : {boolean, u8, i16, i64, bf16, f64}) {
-    map(table, strf("transpose_{}", name_of(dtype)), Array{37, 66}.transposed().of(dtype).holding(edges))
+    add_map(table, strf("transpose_{}", name_of(dtype)), Array{37, 66}.transposed().of(dtype).holding(edges))
         .into(Array{}.of(dtype));
   }
 
   const Dim batch = Dim::symbol("batch");
   const Dim length = Dim::symbol("length");
   const std::vector<Bindings> sizes{{{"batch", 2}, {"length", 64}}, {{"batch", 3}, {"length", 5}}};
-  map(table, "open", {batch, length}).then(Fn::add, Array{batch, 1}).at(sizes);
-  map(table, "open_transpose", {batch, 3, length, length}).into(last).at(sizes);
-  map(table, "open_offset", Array{batch, 4, length}.inside(1, 1, 0)).into(Array{}.inside(1, 3, 1)).at(sizes);
+  add_map(table, "open", {batch, length}).then(Fn::add, Array{batch, 1}).at(sizes);
+  add_map(table, "open_transpose", {batch, 3, length, length}).into(last).at(sizes);
+  add_map(table, "open_offset", Array{batch, 4, length}.inside(1, 1, 0)).into(Array{}.inside(1, 3, 1)).at(sizes);
 
   table.emplace_back("iota", Iota{1000, 7, -3}, std::vector<Array>{});
   table.emplace_back("iota_wide", Iota{33, int64_t{1} << 40, int64_t{1} << 33}, std::vector<Array>{});
@@ -96,7 +98,7 @@ void add_functions(Cases& table) {
     }
     for (const Array& x : types) {
       if (!is_defined(fn, x.computed())) continue;
-      Case& mapped = map(table, strf("{}_{}", name_of(fn), x.dtype ? name_of(*x.dtype) : "real"), x.holding(edges));
+      Case& mapped = add_map(table, strf("{}_{}", name_of(fn), x.dtype ? name_of(*x.dtype) : "real"), x.holding(edges));
       if (arity(fn) == 1) {
         mapped.then(fn);
       } else {
@@ -106,7 +108,7 @@ void add_functions(Cases& table) {
   }
 
   const auto cast = [&](DType from, DType to) {
-    map(table, strf("cast_{}_to_{}", name_of(from), name_of(to)), Array{333}.of(from).holding(edges, -300, 300))
+    add_map(table, strf("cast_{}_to_{}", name_of(from), name_of(to)), Array{333}.of(from).holding(edges, -300, 300))
         .cast(to);
   };
   for (const DType dtype : {boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f64}) {

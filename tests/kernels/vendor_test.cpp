@@ -16,7 +16,7 @@ using testing::all_cases;
 using testing::Case;
 using testing::Storage;
 
-const Case& named(std::string_view name) { return *std::ranges::find(all_cases(), name, &Case::name); }
+const Case& case_named(std::string_view name) { return *std::ranges::find(all_cases(), name, &Case::name); }
 
 float& element(const Strided& memory, const StoredMatrix& matrix, int64_t batch, int64_t row, int64_t column) {
   if (matrix.transposed) std::swap(row, column);
@@ -68,7 +68,7 @@ TEST(Vendors, FusedProductsMeanWhatTheirGroupsDo) {
 }
 
 TEST(Vendors, AnEpilogueTheyCannotFuseBecomesAGroup) {
-  const Group group = named("conv_3x3_mish_then_residual").group(Precision::fp16);
+  const Group group = case_named("conv_3x3_mish_then_residual").group(Precision::fp16);
   EXPECT_FALSE(Division::of(group, true, true));
   const Division split = Division::of(group, false, true).value();
   EXPECT_TRUE(cudnn::accepts(split.call({})));
@@ -79,9 +79,9 @@ TEST(Vendors, AnEpilogueTheyCannotFuseBecomesAGroup) {
 }
 
 TEST(Vendors, GetNeitherAReluNorABiasToRoundToTf32) {
-  EXPECT_FALSE(Division::of(named("matmul_nan_through_relu").group(Precision::fp32), true, false));
+  EXPECT_FALSE(Division::of(case_named("matmul_nan_through_relu").group(Precision::fp32), true, false));
   for (const Precision precision : {Precision::fp32, Precision::tf32}) {
-    const Group group = named("conv_3x3_plain").group(precision);
+    const Group group = case_named("conv_3x3_plain").group(precision);
     EXPECT_EQ(cudnn::accepts(Division::of(group, true, true).value().call({})), precision == Precision::fp32);
   }
 }
@@ -91,7 +91,7 @@ TEST(Vendors, ComeBetweenOurFastKernelsAndTheGeneralOne) {
     GTEST_SKIP() << "cuDNN or cuBLASLt is not installed";
   }
   const auto target = with_rivals(generated_kernels(typical_chip("sm_86")));
-  const Group group = named("conv_1x1_to_24").group(Precision::fp16);
+  const Group group = case_named("conv_1x1_to_24").group(Precision::fp16);
   const std::vector<Candidate> ours = target->candidates(group, {.vendor_libraries = false});
   const std::vector<Candidate> all = target->candidates(group, {});
   std::vector<std::string> added;

@@ -7,7 +7,6 @@
 namespace kiln::onnx {
 namespace {
 
-using Kind = Reduce::Kind;
 using Reducer = Value (*)(Value, const Ints&);
 
 /// `moved` is the opset in which the axes became an input.
@@ -19,7 +18,7 @@ Value reduction(Call& c, Reducer reducer, int64_t moved = 18) {
   return c.flag("keepdims", true) ? result : remove_axes(result, axes);
 }
 
-template <Kind kind>
+template <Reduce::Kind kind>
 Value plain(Value x, const Ints& axes) {
   return axes.empty() ? x : reduce(kind, x, axes);
 }
@@ -27,19 +26,19 @@ Value plain(Value x, const Ints& axes) {
 /// In a type that has roots and logarithms, and room for squares.
 Value real(Value x) { return is_floating(x.dtype()) ? widened(x) : cast(x, DType::f64); }
 
-Value l1(Value x, const Ints& axes) { return plain<Kind::sum>(abs(x), axes); }
-Value sum_of_squares(Value x, const Ints& axes) { return plain<Kind::sum>(widened(x) * widened(x), axes); }
+Value l1(Value x, const Ints& axes) { return plain<Reduce::Kind::sum>(abs(x), axes); }
+Value sum_of_squares(Value x, const Ints& axes) { return plain<Reduce::Kind::sum>(widened(x) * widened(x), axes); }
 Value l2(Value x, const Ints& axes) { return sqrt(sum_of_squares(real(x), axes)); }
-Value log_sum(Value x, const Ints& axes) { return log(plain<Kind::sum>(real(x), axes)); }
+Value log_sum(Value x, const Ints& axes) { return log(plain<Reduce::Kind::sum>(real(x), axes)); }
 
 Value log_sum_exp(Value x, const Ints& axes) {
   x = real(x);
-  const Value greatest = plain<Kind::max>(x, axes);
+  const Value greatest = plain<Reduce::Kind::max>(x, axes);
   const Value shift = where(abs(greatest) < INFINITY, greatest, 0);
   return log_sum(exp(x - shift), axes) + shift;
 }
 
-template <Kind kind>
+template <Reduce::Kind kind>
 Value position_of(Call& c) {
   const Value x = c[0];
   const int64_t axis = c.axis(x.rank(), 0);
@@ -61,7 +60,8 @@ Value softmax(Value x, int64_t axis) { return x.graph().add(Softmax{axis}, {x});
 Value log_softmax(Value x, int64_t axis) { return x.graph().add(Softmax{axis, true}, {x}); }
 
 Value hardmax(Value x, int64_t axis) {
-  return cast(equal(reduce(Kind::arg_max, x, {axis}), positions(x.graph(), x.dim(axis), axis, x.rank())), x.dtype());
+  return cast(equal(reduce(Reduce::Kind::arg_max, x, {axis}), positions(x.graph(), x.dim(axis), axis, x.rank())),
+              x.dtype());
 }
 
 double epsilon_of(Call& c) { return c.real("epsilon", 1e-5F); }
@@ -195,12 +195,12 @@ Values cross_entropy(Call& c) {
 }
 
 constexpr auto reductions_table = std::to_array<Operator>({
-    {"ArgMax", position_of<Kind::arg_max>},
-    {"ArgMin", position_of<Kind::arg_min>},
+    {"ArgMax", position_of<Reduce::Kind::arg_max>},
+    {"ArgMin", position_of<Reduce::Kind::arg_min>},
     {"BatchNormalization", batch_norm},
     {"GlobalAveragePool", [](Call& c) { return mean(c[0], spatial_axes(c[0])); }},
     {"GlobalLpPool", global_lp_pool},
-    {"GlobalMaxPool", [](Call& c) { return reduce(Kind::max, c[0], spatial_axes(c[0])); }},
+    {"GlobalMaxPool", [](Call& c) { return reduce(Reduce::Kind::max, c[0], spatial_axes(c[0])); }},
     {"GroupNormalization", group_norm},
     {"Hardmax", [](Call& c) { return along_softmax_axis(c, hardmax); }},
     {"InstanceNormalization", instance_norm},
@@ -215,11 +215,11 @@ constexpr auto reductions_table = std::to_array<Operator>({
     {"ReduceL2", [](Call& c) { return reduction(c, l2); }},
     {"ReduceLogSum", [](Call& c) { return reduction(c, log_sum); }},
     {"ReduceLogSumExp", [](Call& c) { return reduction(c, log_sum_exp); }},
-    {"ReduceMax", [](Call& c) { return reduction(c, plain<Kind::max>); }},
-    {"ReduceMean", [](Call& c) { return reduction(c, plain<Kind::mean>); }},
-    {"ReduceMin", [](Call& c) { return reduction(c, plain<Kind::min>); }},
-    {"ReduceProd", [](Call& c) { return reduction(c, plain<Kind::product>); }},
-    {"ReduceSum", [](Call& c) { return reduction(c, plain<Kind::sum>, 13); }},
+    {"ReduceMax", [](Call& c) { return reduction(c, plain<Reduce::Kind::max>); }},
+    {"ReduceMean", [](Call& c) { return reduction(c, plain<Reduce::Kind::mean>); }},
+    {"ReduceMin", [](Call& c) { return reduction(c, plain<Reduce::Kind::min>); }},
+    {"ReduceProd", [](Call& c) { return reduction(c, plain<Reduce::Kind::product>); }},
+    {"ReduceSum", [](Call& c) { return reduction(c, plain<Reduce::Kind::sum>, 13); }},
     {"ReduceSumSquare", [](Call& c) { return reduction(c, sum_of_squares); }},
     {"Softmax", [](Call& c) { return along_softmax_axis(c, softmax); }},
     {"SoftmaxCrossEntropyLoss", cross_entropy},

@@ -44,13 +44,13 @@ std::vector<Digit> digits_of(const Order& axes, const View& from, const View& to
   return digits;
 }
 
-double typical_value(const Dim::Atom& atom) {
+double typical_factor(const Dim::Atom& atom) {
   constexpr int64_t typical_size = 1024;
   if (atom.kind == Dim::Atom::Kind::symbol) {
     return static_cast<double>(std::clamp(typical_size, atom.bounds.least, atom.bounds.greatest));
   }
-  const double left = lowering::typical_value(atom.left);
-  const double right = lowering::typical_value(atom.right);
+  const double left = typical_value(atom.left);
+  const double right = typical_value(atom.right);
   if (atom.kind == Dim::Atom::Kind::floor_div) return right == 0 ? 0 : std::floor(left / right);
   return atom.kind == Dim::Atom::Kind::min ? std::min(left, right) : std::max(left, right);
 }
@@ -61,7 +61,7 @@ double typical_value(const Dim& dim) {
   auto total = static_cast<double>(dim.constant_term());
   for (const Dim::Term& term : dim.terms()) {
     auto part = static_cast<double>(term.coefficient);
-    for (const auto& atom : term.factors) part *= typical_value(*atom);
+    for (const auto& atom : term.factors) part *= typical_factor(*atom);
     total += part;
   }
   return total;
