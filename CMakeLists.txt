@@ -3,6 +3,7 @@ project(kiln VERSION 0.1.0 LANGUAGES C CXX)
 
 option(KILN_TESTS "Build the tests" ON)
 option(KILN_PRECOMPILE "Compile the standard headers once, which shortens a clean build" OFF)
+option(KILN_BATCH "Compile the files of a folder together, which shortens a clean build" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -54,6 +55,9 @@ endforeach()
 
 if(KILN_TESTS)
   include(cmake/tests.cmake)
+endif()
+if(KILN_BATCH)
+  include(cmake/batches.cmake)
 endif()
 if(KILN_PRECOMPILE)
   include(cmake/precompile.cmake)

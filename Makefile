@@ -21,7 +21,7 @@ export KILN KILN_MODELS
 
 all:
 	@$(SETUP) build
-	@test -f $(BUILD)/build.ninja || cmake -S . -B $(BUILD) -G Ninja -DCMAKE_BUILD_TYPE=Release -DKILN_PRECOMPILE=ON
+	@test -f $(BUILD)/build.ninja || cmake -S . -B $(BUILD) -G Ninja -DCMAKE_BUILD_TYPE=Release -DKILN_PRECOMPILE=ON -DKILN_BATCH=ON
 	ninja -C $(BUILD) -j$(JOBS)
 
 # The package kilnrt, importable from $(BUILD)/python.

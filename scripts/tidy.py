@@ -3,6 +3,8 @@
 Most of its time goes into the standard headers, so files are checked many to a translation unit, sorted so that their
 private names do not clash. Any that still do are checked again apart. A file that has passed is skipped until it or its
 headers change.
+
+Within a folder that the build compiles in batches, a clash is an error: a call could reach a neighbour's function.
 """
 
 from __future__ import annotations
@@ -18,6 +20,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -28,8 +31,11 @@ SETTINGS = ROOT / ".clang-tidy"
 INCLUDE = re.compile(r'^#include (?:"|<(?=kiln/))([^">]+)', re.MULTILINE)
 FINDING = re.compile(r"^(.+?):\d+:\d+: (?:fatal )?error: ", re.MULTILINE)
 DECLARED = re.compile(
-    r"^(?!return|namespace|template|static_assert|TEST|INSTANTIATE)\w[^=({\n]*?\b(\w+) ?(?:[=({]|: |final)", re.M
+    r"^(?!return|namespace|template|static_assert|TEST|INSTANTIATE)\w[^=({\n]*?\b(?<!::)(\w+) ?(?:[=({]|: |final)",
+    re.MULTILINE,
 )
+RAW_STRING = re.compile(r'R"(\w*)\(.*?\)\1"', re.DOTALL)
+USED = re.compile(r"(?<![.>:\w])(\w+)[(<{]")
 PRIVATE = re.compile(r"^namespace \{$.*?^\}  // namespace$", re.MULTILINE | re.DOTALL)
 FILES_IN_A_UNIT = (32, 8, 1)  # At the first try, the second, and so on.
 
@@ -51,20 +57,48 @@ def files_behind(source: Path) -> list[Path]:
 
 @functools.cache
 def names_in(path: Path) -> set[str]:
-    return set(DECLARED.findall(path.read_text()))
+    return set(DECLARED.findall(RAW_STRING.sub("", path.read_text())))
+
+
+@functools.cache
+def private_names_in(source: Path) -> set[str]:
+    return set(DECLARED.findall("\n".join(PRIVATE.findall(RAW_STRING.sub("", source.read_text())))))
 
 
 @functools.cache
 def private_and_seen_names(source: Path) -> tuple[set[str], set[str]]:
     """A private name that already lives beside one in the file's own headers does no harm."""
     of_headers = {name for header in files_behind(source)[1:] for name in names_in(header)}
-    private = set(DECLARED.findall("\n".join(PRIVATE.findall(source.read_text()))))
-    return private - of_headers, of_headers | names_in(source)
+    return private_names_in(source) - of_headers, of_headers | names_in(source)
 
 
 def clash(a: Path, b: Path) -> bool:
     (private_a, seen_a), (private_b, seen_b) = private_and_seen_names(a), private_and_seen_names(b)
     return bool(private_a & seen_b or private_b & seen_a)
+
+
+def compiled_files(build: Path) -> Iterator[tuple[Path, str, Path | None]]:
+    """Each file, its command, and the folder of batches that it is compiled in."""
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        path = Path(entry["file"]).resolve()
+        if path.is_relative_to(build / "batches"):
+            yield from ((Path(name), entry["command"], path.parent) for name in INCLUDE.findall(path.read_text()))
+        else:
+            yield path, entry["command"], None
+
+
+def clashes_in_batches(build: Path) -> Iterator[str]:
+    """Whole folders are compared, since a new file moves the borders between their batches."""
+    neighbours = defaultdict(list)
+    for path, _, batches in compiled_files(build):
+        if batches:
+            neighbours[batches, path.parent].append(path)
+    for paths in neighbours.values():
+        for other in paths:
+            needed = names_in(other) | private_and_seen_names(other)[1] & set(USED.findall(other.read_text()))
+            for path in paths:
+                for name in sorted(private_names_in(path) & needed) if path != other else ():
+                    yield f"{path}: error: {other.name} uses the private name '{name}' for something else; rename it"
 
 
 @dataclass(frozen=True)
@@ -82,7 +116,7 @@ class Source:
 
 def unchecked_sources(build: Path, wanted: list[Path]) -> list[Source]:
     # A file that is compiled several times, once for each instruction set, is checked once.
-    commands = {Path(e["file"]): e["command"] for e in json.loads((build / "compile_commands.json").read_text())}
+    commands = {path: command for path, command, _ in compiled_files(build)}
     sources = []
     for path, command in sorted(commands.items()):
         if path.suffix == ".cpp" and not path.is_relative_to(build) and any(map(path.is_relative_to, wanted)):
@@ -117,6 +151,8 @@ def check(build: Path, unit: list[Source]) -> tuple[str, list[Source]]:
     for source in set(unit) - set(suspects):
         source.record.touch()
     if len(unit) > 1 and "[clang-diagnostic-error]" in done.stdout:
+        cause = next(line for line in done.stdout.splitlines() if "[clang-diagnostic-error]" in line)
+        print(f"clang-tidy: checking {len(suspects)} files again, because of {cause}", flush=True)
         return "", suspects
     return (done.stdout or done.stderr or "clang-tidy failed\n") if done.returncode else "", []
 
@@ -128,6 +164,9 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
     build = options.build.resolve()
+    if clashes := list(clashes_in_batches(build)):
+        print(*clashes, sep="\n")
+        return 1
     (build / "tidy").mkdir(exist_ok=True)
     sources = unchecked_sources(build, [path.resolve() for path in options.paths])
     failed = False

@@ -1,0 +1,63 @@
+# Neighbouring files need the same headers and templates, so those of a folder are compiled together. Their private
+# names must therefore differ, which scripts/tidy.py checks. CMake's UNITY_BUILD would pass over files with own options.
+set(most_files_in_a_batch 20)
+# What is inlined in a hot loop must not depend on the neighbours; and tests/variants has files that use the public
+# header beside files that use inner ones, with the same names.
+set(unbatched "^/(src/backend/cpu|src/image|tests/variants)/")
+
+function(kiln_write_batch target name sources)
+  set(batch ${CMAKE_BINARY_DIR}/batches/${target}/${name}.cpp)
+  list(TRANSFORM sources REPLACE ".+" "#include \"\\0\"\n" OUTPUT_VARIABLE lines)
+  list(JOIN lines "" text)
+  # g++ takes an included file for a header, whose classes should have no parts of private types.
+  file(CONFIGURE OUTPUT ${batch} CONTENT "#pragma GCC diagnostic ignored \"-Wsubobject-linkage\"\n@text@" @ONLY)
+
+  list(GET sources 0 first)
+  get_property(options SOURCE ${first} PROPERTY COMPILE_OPTIONS)
+  set_property(SOURCE ${batch} PROPERTY COMPILE_OPTIONS ${options})
+  get_target_property(remaining ${target} SOURCES)
+  list(REMOVE_ITEM remaining ${sources})
+  set_property(TARGET ${target} PROPERTY SOURCES ${batch} ${remaining})
+endfunction()
+
+function(kiln_batch target)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "\\.cpp$")
+  set(groups "")
+  foreach(source IN LISTS sources)
+    get_property(generated SOURCE ${source} PROPERTY GENERATED)
+    get_property(definitions SOURCE ${source} PROPERTY COMPILE_DEFINITIONS)
+    get_property(options SOURCE ${source} PROPERTY COMPILE_OPTIONS)
+    file(RELATIVE_PATH path ${PROJECT_SOURCE_DIR} ${source})
+    if(generated OR definitions OR "/${path}" MATCHES "${unbatched}")
+      continue()
+    endif()
+    # A file that sets up a library's header with a macro must be the first to include it.
+    file(STRINGS ${source} macros REGEX "^#define " LIMIT_INPUT 200)
+    if(NOT macros)
+      get_filename_component(folder ${path} DIRECTORY)
+      string(MAKE_C_IDENTIFIER "${folder}${options}" group)
+      list(APPEND groups ${group})
+      list(APPEND files_of_${group} ${source})
+    endif()
+  endforeach()
+
+  list(REMOVE_DUPLICATES groups)
+  foreach(group IN LISTS groups)
+    list(LENGTH files_of_${group} count)
+    math(EXPR batches "(${count} - 1) / ${most_files_in_a_batch} + 1")
+    math(EXPR size "(${count} - 1) / ${batches} + 1")
+    math(EXPR last "${count} - 1")
+    foreach(start RANGE 0 ${last} ${size})
+      list(SUBLIST files_of_${group} ${start} ${size} members)
+      kiln_write_batch(${target} ${group}_${start} "${members}")
+    endforeach()
+  endforeach()
+endfunction()
+
+list(FILTER test_programs INCLUDE REGEX "_tests$")
+foreach(target IN ITEMS kiln_core kiln kiln_library kiln_test_support ${test_programs})
+  if(TARGET ${target})
+    kiln_batch(${target})
+  endif()
+endforeach()

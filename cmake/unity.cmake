@@ -1,0 +1,27 @@
+# Neighbouring files need the same headers and templates, so the files of a folder are compiled in batches. Their
+# private names must therefore differ, which scripts/tidy.py checks.
+set(most_files_in_a_batch 20)
+
+function(kiln_batch target)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "\\.cpp$")
+  set(groups "")
+  foreach(source IN LISTS sources)
+    get_filename_component(source ${source} ABSOLUTE)
+    get_source_file_property(generated ${source} GENERATED)
+    get_source_file_property(options ${source} COMPILE_OPTIONS)
+    get_source_file_property(definitions ${source} COMPILE_DEFINITIONS)
+    if(generated OR options OR definitions)
+      continue()
+    endif()
+    file(STRINGS ${source} first_line LIMIT_COUNT 1)
+    if(first_line MATCHES "^#define")  # It sets up a library's header, which it must be the first to include.
+      continue()
+    endif()
+    get_filename_component(folder ${source} DIRECTORY)
+    file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${folder})
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    list(APPEND groups ${group})
+    list(APPEND files_of_${group} ${source})
+  endforeach()
+endfunction()
