@@ -27,6 +27,7 @@ void add_matmuls(Cases& table) {
   linear("one_row", 1, 2048, 1000).bias();
   linear("few_rows", 5, 520, 21).bias();
   linear("one_column", 67, 128, 1);
+  linear("three_columns_apart", 67, 128, 3).into(Array{}.ordered({1, 0}));
   linear("short_sum", 260, 8, 72);
   linear("more_tiles_than_blocks", 4500, 128, 1032).bias().residual();
   linear("large", 6200, 1096, 2312).bias().then(Fn::gelu);

@@ -107,6 +107,12 @@ DEVICE void multiply_tile(const Params& p, Sums& sums, Shared shared, Cursor<sta
 template <int Count>
 DEVICE void own_sums(const float (&sums)[row_blocks][Count], int row, int group, float (&values)[8]) {
   UNROLL for (int i = 0; i < 8; ++i) values[i] = sums[row / 2][16 * group + i / 2 * 4 + row % 2 * 2 + i % 2];
+  // Where columns are stored singly, ptxas 13.0 may join the roundings of two sums and move that above the wait for
+  // them. So the sums first go through the addition of a -0 that it cannot see.
+  if constexpr (!Out::adjacent || !Main::Out::adjacent) {
+    const float zero = __uint_as_float(0x80000000 | blockIdx.y);
+    UNROLL for (float& value : values) value += zero;
+  }
 }
 
 /// `member` is the warp's number in its team. `mine(chunk)` tells which chunks this block finishes.
