@@ -2,7 +2,7 @@
 
     python deployment.py --kiln PATH --models DIR
 
-Prints a table for docs/performance.md. The timing cache starts empty.
+Prints the figures for docs/performance.md. The timing cache starts empty.
 """
 
 from __future__ import annotations
