@@ -140,6 +140,9 @@ class DeferredQueue : public Queue {
     if (recycled != nullptr) ++device_.recycled;
     auto program = std::make_unique<LaunchList>();
     for (auto& launch : launches) program->launches.emplace_back(static_cast<ReferenceLaunch*>(launch.release()));
+    for (const auto& launch : program->launches) {
+      if (device_.on_record) device_.on_record(launch->arguments);
+    }
     return program;
   }
   bool capturing() const override { return device_.capturing; }

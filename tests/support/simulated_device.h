@@ -43,6 +43,7 @@ class SimulatedDevice : public Device, public Target {
   std::string version = "1";
   size_t memory_limit = SIZE_MAX;
   bool capturing = false;
+  std::function<void(const Arguments&)> on_record;  ///< Sees each launch.
   std::atomic<int> allocations = 0, recordings = 0, recycled = 0, launches = 0, compilations = 0;
 
   std::string kind() const override { return "simulated"; }
