@@ -121,6 +121,7 @@ bool is_set(const std::string& name, const ImportOptions& options) {
 }  // namespace
 
 Ints GivenInput::shape(const Port& port, const image::Preprocessing& how) const {
+  if (array && array->dtype() == DType::u8) tensor(port);  // Pixels get their advice whatever their shape.
   return api::at_place(place_of(*this, port), [&] {
     if (array) return array->shape();
     if (!pictures.empty()) return image::shape_for(pixels_of(pictures), type_of(*this, port), how);

@@ -25,7 +25,9 @@ void collect_pictures(const fs::path& folder, const fs::path& left_out, std::vec
     const fs::path& path = entry->path();
     if (path_text(path.filename()).starts_with('.')) continue;
     if (!entry->is_directory(ignored)) {
-      if (named_as_a_picture(path_text(path))) files.push_back(path_text(path));
+      const std::string name = path_text(path);
+      if (named_as_a_picture(name) || (entry->is_regular_file(ignored) && starts_as_a_picture(name)))
+        files.push_back(name);
     } else if (!entry->is_symlink(ignored) && !fs::equivalent(path, left_out, ignored)) {  // A link may make a loop.
       collect_pictures(path, left_out, files);
     }

@@ -15,16 +15,16 @@ namespace {
 /// Windows PowerShell redirects to UTF-16, and Notepad may add a mark to UTF-8.
 std::string text_of(const std::string& path) {
   std::string bytes(map_file(path).view());
-  if (bytes.starts_with("\xEF\xBB\xBF")) return bytes.substr(3);
-  if (!bytes.starts_with("\xFE\xFF") && !bytes.starts_with("\xFF\xFE")) return bytes;
+  if (bytes.starts_with("\xEF\xBB\xBF")) bytes.erase(0, 3);
+  const char* encoding = bytes.starts_with("\xFE\xFF") || bytes.starts_with("\xFF\xFE") ? "UTF-16" : "UTF-8";
   std::string text(2 * bytes.size(), 0);
   char *from = bytes.data(), *to = text.data();
   size_t unread = bytes.size(), room = text.size();
-  if (iconv_t converter = iconv_open("UTF-8", "UTF-16"); converter != reinterpret_cast<iconv_t>(-1)) {
+  if (iconv_t converter = iconv_open("UTF-8", encoding); converter != reinterpret_cast<iconv_t>(-1)) {
     iconv(converter, &from, &unread, &to, &room);
     iconv_close(converter);
   }
-  if (unread != 0) fail("{}: cannot read it as UTF-16; save it as UTF-8", path);
+  if (unread != 0) fail("{}: cannot read it as {}; save it as UTF-8", path, encoding);
   return text.substr(0, text.size() - room);
 }
 

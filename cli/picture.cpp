@@ -165,6 +165,9 @@ T field_at(std::string_view bytes, size_t offset) {
 }
 
 /// Two letters are too little to tell it from raw bytes, so the size of the second header is tested too.
+constexpr std::string_view jpeg_start = "\xFF\xD8\xFF";
+constexpr std::string_view png_start = "\x89PNG";
+
 bool looks_like_bmp(std::string_view bytes) {
   const auto header = field_at<uint32_t>(bytes, 14);
   return bytes.starts_with("BM") && header >= 12 && header <= 124;
@@ -206,8 +209,8 @@ std::vector<image::Pixels> pixels_of(const std::vector<Picture>& pictures) {
 }
 
 std::optional<Picture> decode_picture(std::string_view bytes) {
-  if (bytes.starts_with("\xFF\xD8\xFF")) return decode_jpeg(bytes);
-  if (bytes.starts_with("\x89PNG")) return decode_png(bytes);
+  if (bytes.starts_with(jpeg_start)) return decode_jpeg(bytes);
+  if (bytes.starts_with(png_start)) return decode_png(bytes);
   if (looks_like_bmp(bytes)) return decode_bmp(bytes);
   return std::nullopt;
 }
@@ -229,6 +232,15 @@ std::string extension_of(const std::string& path) {
   std::string extension = dot != std::string::npos && path[dot] == '.' ? path.substr(dot) : "";
   for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   return extension;
+}
+
+bool starts_as_a_picture(const std::string& path) {
+  try {
+    const Blob bytes = map_file(path);
+    return bytes.view().starts_with(jpeg_start) || bytes.view().starts_with(png_start) || looks_like_bmp(bytes.view());
+  } catch (const Failure&) {
+    return false;
+  }
 }
 
 bool named_as_a_picture(const std::string& path) {

@@ -33,6 +33,7 @@ Picture read_picture(const std::string& path);
 
 /// In lower case, with its dot; empty if there is none.
 std::string extension_of(const std::string& path);
+bool starts_as_a_picture(const std::string& path);
 /// Also true of common formats that Kiln cannot read, so that they are refused rather than passed over.
 bool named_as_a_picture(const std::string& path);
 

@@ -41,7 +41,7 @@ class SaidOf:
 def expect_type(port: Port, found: Array | View) -> None:
     if found.dtype is not None and name_of(found.dtype) != name_of(port.dtype):
         pixels = (
-            found.dtype == "uint8"
+            name_of(found.dtype).startswith(("uint8", "bytes", "str", "object"))
             and name_of(port.dtype).startswith(("float", "bfloat"))
             and len(port.shape or ()) in (3, 4)
         )

@@ -34,7 +34,8 @@ struct Lookalike {
 constexpr std::string_view export_from_torch = "load it in PyTorch and save it with torch.onnx.export";
 constexpr std::string_view export_from_keras =
     "only Keras can load it: give it to kilnrt.build in Python, or export it as a SavedModel with "
-    "keras.saving.load_model(FILE).export(FOLDER) and give that folder";
+    "keras.saving.load_model(FILE).export(FOLDER) and give that folder; weights alone must first be loaded into their "
+    "model";
 constexpr std::string_view unpack = "unpack it and give the model inside";
 constexpr std::string_view cfg_comes_first = "give the cfg first, and this file with --weights";
 constexpr std::string_view save_as_utf8 = "if it is a cfg or a graph, save it as UTF-8";

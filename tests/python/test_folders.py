@@ -137,3 +137,29 @@ def test_refusals(kiln, words, message):
     save("in/a.png")
     Path("empty").mkdir()
     assert message in kiln("run", echo_model(Path("m.onnx"), ["n", 3, 2, 2]), *CPU, *words.split(), status=2).stderr
+
+
+def test_an_image_counts_whatever_its_name(kiln):
+    save("in/a.png")
+    Path("in/a.png").rename("in/a")
+    Path("in/notes").write_text("no image")
+    done = kiln("run", echo_model(Path("m.onnx"), ["n", 3, 2, 2]), *CPU, "--input", "in")
+    assert [line["file"] for line in lines_of(done)] == ["in/a"]
+
+
+def test_labels_in_an_unknown_encoding_are_refused(kiln, detector):
+    save("a.png")
+    Path("labels.txt").write_text("nothing\nrosé\n", encoding="latin-1")
+    assert "save it as UTF-8" in kiln("run", *detector, "--input", "a.png", "--labels", "labels.txt", status=2).stderr
+
+
+def test_pixels_of_any_shape_or_in_a_file_are_pointed_to_set_image(kiln):
+    import kilnrt
+
+    model = echo_model(Path("m.onnx"), ["n", 3, 2, 2])
+    np.save("rows.npy", np.zeros((5, 7, 3), np.uint8))
+    assert "set_image" in kiln("run", model, *CPU, "--input", "rows.npy", status=2).stderr
+    engine = kilnrt.build(model, device="cpu", effort=0)
+    for value in (b"\xff\xd8\xff", "cat.jpg"):
+        with pytest.raises(kilnrt.InputError, match="set_image"):
+            engine.run({engine.inputs[0].name: value})

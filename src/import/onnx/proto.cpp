@@ -184,7 +184,10 @@ Model read_model(std::string_view bytes) {
         default: break;
       }
     }
-    if (!has_graph) fail("this is no ONNX model, or only the start of one: it holds no graph; export it as ONNX again");
+    if (!has_graph)
+      fail(
+          "this is no ONNX model, or only the start of one: it holds no graph; export it again, as ONNX or from "
+          "TensorFlow");
     return model;
   });
 }
