@@ -20,18 +20,18 @@ constexpr double timed_seconds = 0.6e-3;
 /// A change must win this many turns in a row, each by this share of the time.
 constexpr int turns_to_win = 3;
 constexpr double least_gain = 0.0005;
-/// A chain that lost its contest by more is not tried again.
-constexpr double close_chain = 1.3;
+/// What lost its contest by more is not tried again.
+constexpr double close_call = 1.3;
 
 /// Runs a schedule with any choice of kernels, on made-up inputs.
-class Stagehand {
+class WholeRuns {
  public:
   struct Run {
     Memory arena;
     std::unique_ptr<Program> program;
   };
 
-  Stagehand(const StagedSchedule& schedule, const Bindings& sizes, Device& device)
+  WholeRuns(const StagedSchedule& schedule, const Bindings& sizes, Device& device)
       : queue_(device.make_queue()), chains_(schedule), sizes_(sizes) {
     plan_.device = {std::shared_ptr<Device>(), &device};
     plan_.schedule = schedule;
@@ -127,11 +127,11 @@ std::vector<Change> changes_of(const Lineup& lineup, bool chains) {
           ranking[0].seconds *
           std::max(uses, static_cast<double>(std::ranges::count(changed.steps(), role, &Lineup::Step::role)));
       const double loss = sum_of_times(changed) - sum_of_times(lineup);
-      if (loss < (close_chain - 1) * stake)
-        changes.push_back({role, changed.choices[role], stake * (close_chain - 1) - loss});
+      if (loss < (close_call - 1) * stake)
+        changes.push_back({role, changed.choices[role], stake * (close_call - 1) - loss});
     }
     for (size_t placing = 0; !chains && uses > 0 && placing < ranking.size(); ++placing) {
-      const double promise = uses * (1.3 * ranking[0].seconds - ranking[placing].seconds);
+      const double promise = uses * (close_call * ranking[0].seconds - ranking[placing].seconds);
       if (placing != now.placing && promise > 0) changes.push_back({role, {placing, now.favour}, promise});
     }
   }
@@ -139,26 +139,26 @@ std::vector<Change> changes_of(const Lineup& lineup, bool chains) {
   return changes;
 }
 
-void try_changes(Lineup& lineup, Stagehand& hand, int effort, const Log& log) {
-  Stagehand::Run holder = hand.record(lineup);
+void try_changes(Lineup& lineup, WholeRuns& runs, int effort, const Log& log) {
+  WholeRuns::Run holder = runs.record(lineup);
   if (!holder.program) return;
-  const int repeats = static_cast<int>(std::clamp(std::ceil(timed_seconds / hand.seconds(holder, 1)), 1.0, 8.0));
+  const int repeats = static_cast<int>(std::clamp(std::ceil(timed_seconds / runs.seconds(holder, 1)), 1.0, 8.0));
   const double budget = rehearsal_seconds * (effort - 1);
-  Stagehand::Run rival;
+  WholeRuns::Run rival;
   size_t recorded = 0;
   for (const bool chains : {true, false}) {
     for (const Change& change : changes_of(lineup, chains)) {
       recorded += lineup.steps().size();
-      if (hand.spent > budget || recorded > most_recorded_steps * (effort - 1)) return;
-      log.progress("rehearsing", static_cast<size_t>(100 * hand.spent / budget), 100);
+      if (runs.spent > budget || recorded > most_recorded_steps * (effort - 1)) return;
+      log.progress("rehearsing", static_cast<size_t>(100 * runs.spent / budget), 100);
       const Lineup::Choice before = std::exchange(lineup.choices[change.role], change.choice);
-      rival = hand.record(lineup);
+      rival = runs.record(lineup);
       int wins = 0;
       double gain = 0;
       for (; rival.program && wins < turns_to_win; ++wins) {
         // In either order, so that a drifting clock favours neither.
-        const double first = hand.seconds(wins % 2 == 0 ? rival : holder, repeats);
-        const double second = hand.seconds(wins % 2 == 0 ? holder : rival, repeats);
+        const double first = runs.seconds(wins % 2 == 0 ? rival : holder, repeats);
+        const double second = runs.seconds(wins % 2 == 0 ? holder : rival, repeats);
         gain = wins % 2 == 0 ? 1 - first / second : 1 - second / first;
         if (gain < least_gain) break;
       }
@@ -196,8 +196,8 @@ void rehearse(Lineup& lineup, const StagedSchedule& schedule, const Bindings& si
     return;
   }
   try {
-    Stagehand hand(schedule, sizes, device);
-    try_changes(lineup, hand, effort, log);
+    WholeRuns runs(schedule, sizes, device);
+    try_changes(lineup, runs, effort, log);
   } catch (const Failure& failure) {
     if (failure.fault() != Fault::machine) throw;
     try {
