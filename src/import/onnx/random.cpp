@@ -35,7 +35,7 @@ double just_below(double limit, DType dtype) {
 }
 
 /// Independent numbers in [0, 1), in f32 or f64. `given` stands in for the attribute "seed" where that is no float.
-Value uniform_noise(Call& c, const Shape& shape, DType dtype, const std::optional<uint64_t>& given = {}) {
+Value uniform_noise(Call& c, const Shape& shape, DType dtype, std::optional<uint64_t> given = {}) {
   if (!given && c.has("seed")) given = std::bit_cast<uint64_t>(c.real("seed"));
   Graph& graph = c.graph();
   // The low half of a Seed is the same series in every context.
