@@ -67,8 +67,12 @@ def test_an_axis_stays_open_though_its_example_has_size_one(torch):
         np.testing.assert_allclose(engine.run(x)["output"], module(x).detach(), 1e-4, 1e-5)
 
 
-def test_a_scripted_module_with_names_of_choice(torch):
-    module, x = torch.jit.script(torch.nn.Linear(3, 2)), torch.randn(4, 3)
+@pytest.mark.parametrize("scripted", [False, True])
+def test_names_of_choice(torch, scripted):
+    module, x = torch.nn.Linear(3, 2), torch.randn(4, 3)
+    if scripted and not hasattr(torch.jit, "script"):
+        pytest.skip("this PyTorch no longer scripts modules")
+    module = torch.jit.script(module) if scripted else module
     got = kilnrt.build(module, (x,), input_names=["a"], output_names=["b"], **QUICK).run({"a": x})
     np.testing.assert_allclose(got["b"], module(x).detach(), 1e-5, 1e-6)
 
