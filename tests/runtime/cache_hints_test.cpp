@@ -26,7 +26,8 @@ std::vector<Arguments> hinted_launches(int64_t side) {
 TEST(CacheHints, WeightsAreFetchedTwoSmallKernelsAhead) {
   const std::vector<Arguments> launches = hinted_launches(4);
   ASSERT_EQ(launches.size(), 4);
-  ASSERT_EQ(join(launches, " ", [](const Arguments& each) { return each.upcoming.size(); }), "2 1 0 0");
+  const auto count = [](const Arguments& each) { return std::to_string(each.upcoming.size()); };
+  ASSERT_EQ(join(launches, " ", count), "2 1 0 0");
   EXPECT_EQ(launches[1].upcoming[0].data, launches[3].inputs[1].data);
   EXPECT_EQ(launches[1].upcoming[0].bytes, 256);
   EXPECT_EQ(std::ranges::count(launches, true, &Arguments::backwards), 0);
