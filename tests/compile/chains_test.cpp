@@ -1,4 +1,6 @@
 // Chains and whole runs in the tuner and the runtime, on the simulated GPU.
+#include <algorithm>
+
 #include "compile/tuner.h"
 #include "support/networks.h"
 #include "support/simulated_device.h"

@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "support/networks.h"
 #include "support/simulated_device.h"
 
