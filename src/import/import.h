@@ -36,6 +36,8 @@ struct ImportOptions {
   /// The graph is only to be described, so weights that cannot be found may be made up.
   bool only_structure = false;
   std::optional<BoxSelection> selection;
+  /// What Kiln cannot run goes to the format's provider, if that is registered.
+  bool fallback = true;
 };
 
 /// A model as the user gave it.
