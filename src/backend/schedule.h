@@ -33,6 +33,13 @@ struct View {
   bool operator==(const View&) const = default;
 };
 
+/// A tensor of the user's model that a group writes. Kernels take no notice of it.
+struct Holding {
+  std::vector<std::string> names;
+  /// None if it is the group's output as it stands. Otherwise that output and the tensor, as they lay in one buffer.
+  std::vector<View> views;
+};
+
 /// output = epilogue(op(operands...), extras...)
 ///
 /// `op` is Identity, Iota, Gather or any operator that computes, apart from Map and those of control. Its axes are in
@@ -57,6 +64,7 @@ struct Group {
   Origin origin;
   bool transient = false;  ///< Of an earlier group: only the chain reads its output, so that has no memory.
   std::vector<Group> earlier;
+  std::vector<Holding> holdings;
 
   /// Operands, then extras.
   size_t input_count() const { return operands.size() + extras.size(); }

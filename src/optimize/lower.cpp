@@ -63,8 +63,10 @@ class Lowering {
     schedule_.buffers.reserve(graph_.nodes().size() + graph_.outputs.size());
     for (const Node& node : graph_.nodes()) {
       const Value value = graph_.value(node.id);
-      if (users_[node.id] > 0 || value.as<Input>() != nullptr)
+      if (users_[node.id] > 0 || value.as<Input>() != nullptr) {
         values_[node.id] = std::make_unique<Placed>(place(value));
+        note_holding(value);
+      }
       for (const Value input : node.inputs) {
         if (last[input.id()] == node.id) values_[input.id()].reset();
       }
@@ -95,7 +97,22 @@ class Lowering {
     View view;
     /// The group that writes the whole buffer, as long as nothing but this value leads to that buffer.
     std::optional<size_t> producer;
+    /// The group that writes it, unless one of its holdings has these elements already.
+    std::optional<size_t> unnamed_in;
   };
+
+  /// A group's result is known by its own names, or else by those of the first views of it that have any.
+  void note_holding(Value value) {
+    Placed& placed = *values_[value.id()];
+    const std::vector<Value>& inputs = value.node().inputs;
+    const bool is_view = value.as<Identity>() != nullptr || value.as<Reindex>() != nullptr ||
+                         (value.as<Reshape>() != nullptr && placed.view.buffer == view_of(inputs[0]).buffer);
+    placed.unnamed_in = is_view ? values_[inputs[0].id()]->unnamed_in : placed.producer;
+    if (!placed.unnamed_in || value.node().names.empty()) return;
+    Group& group = *groups_[*std::exchange(placed.unnamed_in, std::nullopt)];
+    group.holdings.push_back({value.node().names});
+    if (placed.view != group.output) group.holdings.back().views = {group.output, placed.view};
+  }
 
   Placed place(Value value) {
     if (const auto* input = value.as<Input>()) {
@@ -205,6 +222,7 @@ class Lowering {
       const std::optional<std::vector<View>> extras = host ? seen_from(*host, views[main], views) : std::nullopt;
       if (!extras || host->epilogue.steps().size() + expr.steps().size() > most_fused_steps) continue;
       Group group = std::move(*std::exchange(host, nullptr));
+      group.holdings.clear();
       append(group, main, *extras);
       View view = views[main];
       view.dtype = group.output.dtype = schedule_.buffers[view.buffer].dtype = storage_of(value);

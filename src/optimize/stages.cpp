@@ -84,7 +84,7 @@ class Cutting {
     for (const Value value : round.computed) {
       std::vector<Value> operands;
       for (const Value input : value.node().inputs) operands.push_back(within(piece, input));
-      piece.add(value, value.node().op, std::move(operands));
+      piece.add(value, value.node().op, std::move(operands)).node().names = value.node().names;
     }
     // One that takes any storage can then share the variable of one that does not.
     std::ranges::stable_partition(round.written, [](const Request* request) { return request->storage.has_value(); });

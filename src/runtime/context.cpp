@@ -357,6 +357,11 @@ Blob Context::take_output(size_t output) {
   return {slot.own.memory, slot.written.size()};
 }
 
+void Context::observe(Observer observer) {
+  if (varying_) return varying_->observe(std::move(observer));
+  state_->interpreter.observe(std::move(observer));
+}
+
 double Context::seconds_per_run(int runs) {
   if (varying_) return varying_->seconds_per_run(runs);
   if (runs < 1) fail("cannot time {} runs; ask for at least one", runs);

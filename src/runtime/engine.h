@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -70,6 +71,10 @@ struct ImageRegion {
   double left = 0, top = 0, width = 0, height = 0;
 };
 
+struct ObservedStep;
+/// Called after each kernel; see `observed_step.h`. It may fail, which ends the run.
+using Observer = std::function<void(const ObservedStep&)>;
+
 /// The state of one run at a time: shapes, buffers and the arena. One for each thread.
 class Context {
  public:
@@ -106,6 +111,9 @@ class Context {
   /// Hands over the memory on the device that holds an output of the last run, without waiting. The output must not be
   /// bound. Later runs write elsewhere, and use this memory again only once the caller has let it go.
   Blob take_output(size_t output);
+
+  /// Later runs launch the same kernels on the same memory, but one at a time, and show each. An empty one ends that.
+  void observe(Observer observer);
 
   /// The device's time for each of `runs` back-to-back runs.
   double seconds_per_run(int runs);

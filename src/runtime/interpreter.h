@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <utility>
 #include <vector>
 
 #include "runtime/stage_runner.h"
@@ -19,6 +20,7 @@ class Interpreter {
 
   /// It waits for the queue only where it must read a number back.
   void run(const Bindings& input_sizes, const std::vector<std::byte*>& inputs, Profiler* profiler = nullptr);
+  void observe(Observer observer) { stages_.observer = std::move(observer); }
   /// Of every symbol, as the last run left them.
   const Bindings& sizes() const { return sizes_; }
   /// The arena and its live peak. With control, they are the most that any run has needed so far.

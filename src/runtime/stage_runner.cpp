@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/observed_step.h"
+
 namespace kiln::runtime {
 namespace {
 
@@ -54,6 +56,10 @@ bool StageRunner::run(size_t stage, const std::shared_ptr<const Layout>& layout,
   arena_.reserve(plan_.schedule.is_plain() ? bytes : size_class(bytes), *plan_.device, queue_);
   std::byte* arena = arena_.memory.get();
   if (profiler != nullptr) profiler->add(layout, layout->arguments(arena, ports), *plan_.device, queue_);
+  if (observer) {
+    run_observed(*layout, layout->arguments(arena, ports));
+    return true;
+  }
 
   std::vector<Recording>& recordings = histories_[stage].recordings;
   const auto known = std::ranges::find_if(recordings, [&](const Recording& each) {
@@ -67,6 +73,18 @@ bool StageRunner::run(size_t stage, const std::shared_ptr<const Layout>& layout,
   }
   queue_.run(*recordings.back().program);
   return fresh;
+}
+
+void StageRunner::run_observed(const Layout& layout, const std::vector<Arguments>& arguments) {
+  for (size_t step = 0; step < arguments.size(); ++step) {
+    const auto& [group, loaded] = layout.steps()[step];
+    std::vector<std::unique_ptr<Launch>> launch;
+    launch.push_back(loaded->kernel->bind(arguments[step]));
+    const std::unique_ptr<Program> program = queue_.record_lazily(std::move(launch));
+    queue_.run(*program);
+    queue_.wait();
+    observer({*group, loaded->pick.kernel, arguments[step], queue_});
+  }
 }
 
 void StageRunner::record(std::vector<Recording>& recordings, Recording next) {

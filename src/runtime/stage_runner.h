@@ -37,6 +37,8 @@ class StageRunner {
            Profiler* profiler);
   size_t arena_bytes() const { return arena_.bytes; }
 
+  Observer observer;
+
  private:
   struct Recording {
     std::shared_ptr<const Layout> layout;
@@ -49,6 +51,7 @@ class StageRunner {
     std::vector<Recording> recordings;  ///< The one used last is last.
   };
 
+  void run_observed(const Layout& layout, const std::vector<Arguments>& arguments);
   void record(std::vector<Recording>& recordings, Recording next);
 
   const LoadedPlan& plan_;

@@ -88,6 +88,7 @@ void VaryingContext::enqueue(std::optional<void*> stream) {
     return place >= path.size() && (each.variant.expired() || place >= path.size() + most_idle_contexts);
   });
   pass_outputs(*path.back());
+  path.back()->observe(observer_);
   path.back()->enqueue(stream);
   path_ = std::move(path);
 }

@@ -3,6 +3,7 @@
 #include <list>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "runtime/variants.h"
@@ -32,6 +33,7 @@ class VaryingContext {
   Tensor output(size_t output) { return with_value(output).output(output); }
   Blob take_output(size_t output) { return with_value(output).take_output(output); }
 
+  void observe(Observer observer) { observer_ = std::move(observer); }
   double seconds_per_run(int runs);
   std::vector<LayerProfile> profile();
   MemoryUse memory();
@@ -66,6 +68,7 @@ class VaryingContext {
   std::vector<GivenInput> inputs_;
   std::vector<BoundOutput> outputs_;
   std::unique_ptr<Queue> queue_;
+  Observer observer_;
   Context first_;               ///< Also keeps the shapes, and checks what is given.
   std::list<Visited> visited_;  ///< The one used last is first.
   std::vector<Context*> path_;  ///< Of the last run, ending in the one that has the outputs. Empty if there are none.
