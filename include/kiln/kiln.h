@@ -243,6 +243,20 @@ typedef struct kiln_region {
   double left, top, width, height;
 } kiln_region;
 
+/* Inputs to calibrate a build with. They are asked for one at a time, and perhaps more than once. */
+typedef struct kiln_samples {
+  size_t size;
+  void* user;
+  size_t count;
+  /* Fills in either `tensor` or `image`, with host memory that stays valid until the next call. A sample that leaves
+   * both as they are is passed over. Returns 0 to cancel the build. */
+  int (*read)(void* user, size_t sample, const char* input, kiln_tensor* tensor, kiln_image* image);
+} kiln_samples;
+
+/* As kiln_build, with what --calibrate gives the command. `samples` may be NULL. */
+KILN_API kiln_status kiln_build_calibrated(const kiln_network* network, const kiln_samples* samples,
+                                           const char* const* options, const kiln_logger* logger, kiln_plan** plan);
+
 KILN_API kiln_status kiln_context_create(const kiln_engine* engine, kiln_context** context);
 KILN_API void kiln_context_destroy(kiln_context* context);
 

@@ -17,6 +17,7 @@ struct BuildRequest {
   ImportOptions import;
   BuildSettings settings;
   image::Settings preprocessing;
+  bool find_nan = false;  ///< A run is to fail at the first node that makes a NaN or an infinity.
 };
 
 struct Option {

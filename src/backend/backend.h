@@ -36,7 +36,12 @@ struct Candidate {
   double seconds = 0;
   /// How much its arithmetic may magnify rounding errors, next to a direct sum; above 1 for Winograd.
   double error_growth = 1;
+  size_t weight_bytes = 0;   ///< Of its packed constants, or 0 if they take no more than the plain ones.
+  size_t scratch_bytes = 0;  ///< At the sizes of the estimate.
 };
+
+class Kernel;
+class Weights;
 
 class Target {
  public:
@@ -58,6 +63,8 @@ class Target {
   virtual Code compile_preprocessing() { return {}; }
   /// Takes code from a plan, so that it need not be compiled.
   virtual void adopt(const Code& code) = 0;
+  /// A kernel that tells what memory it needs but cannot be bound, made without compiling. Null if that takes a Device.
+  virtual std::shared_ptr<Kernel> outline(const KernelChoice& /*choice*/, Weights& /*weights*/) { return nullptr; }
 };
 
 /// Device memory, aligned to 64 bytes or more.

@@ -21,6 +21,8 @@ std::shared_ptr<Device> open_device(const DeviceRequest& request, const Log& log
 /// The same, but "auto" takes no GPU without its compiler.
 std::shared_ptr<Device> open_for_tuning(const DeviceRequest& request, const Log& log);
 
+struct Samples;
+
 struct BuildSettings {
   PlanOptions options;
   DeviceRequest device;
@@ -29,6 +31,7 @@ struct BuildSettings {
   std::optional<std::string> timing_cache;
   /// A wrong candidate fails the build instead of being dropped with a warning.
   bool strict = false;
+  std::shared_ptr<const Samples> samples{};  ///< To calibrate with; see `samples.h`.
 };
 
 /// Simplifies, lowers and tunes. If the graph has a question, the plan still needs its model; see `keep_model`.

@@ -55,6 +55,20 @@ class Value {
   Node* node_ = nullptr;
 };
 
+/// What a build has learnt or been told about a node's result. It is set on a simplified graph, and a plan keeps it.
+struct Numerics {
+  /// Why the result stays in FP32 whatever the precision. From `tolerance` on the node also computes in full FP32, and
+  /// what it reads is at least an `operand`. Plans store these numbers: only append.
+  enum class Keep : uint8_t { none, operand, overflow, underflow, tolerance, pinned };
+  Keep keep = Keep::none;
+  /// Of the finite elements over all samples. `least > greatest` if none were seen.
+  float least = 1, greatest = 0;
+
+  bool computes_in_fp32() const { return keep >= Keep::tolerance; }
+  bool measured() const { return least <= greatest; }
+  float magnitude() const { return greatest > -least ? greatest : -least; }
+};
+
 struct Node {
   Graph* graph = nullptr;
   int id = 0;  ///< Its position in the graph.
@@ -63,6 +77,7 @@ struct Node {
   Type type;
   Origin origin;
   std::vector<std::string> names;  ///< The user's tensors that the result still equals.
+  Numerics numerics{};
 };
 
 /// What a shape rule could not prove, to be tested when shapes are set.

@@ -19,6 +19,13 @@ struct StagedSchedule : Schedule {
     Origin origin;
   };
 
+  /// Lets a run take the batch a slice at a time. The ports are those of the whole batch.
+  struct Slicing {
+    Dim batch;
+    std::string symbol;  ///< In the groups and the variables, the size of a slice.
+    int64_t most = 1;    ///< No larger slice could fit.
+  };
+
   std::vector<Variable> variables;
   std::vector<Stage> stages;
   std::vector<Routine> bodies;
@@ -27,6 +34,7 @@ struct StagedSchedule : Schedule {
   std::vector<Check> input_checks;  ///< Those that the inputs' shapes decide. The routines test the others.
   /// A node for which data passes between host and device during the run.
   std::optional<Origin> exchange;
+  std::optional<Slicing> slicing;  ///< Only under a memory limit, and only of a plain schedule.
 
   /// Whether the graph had no control, so that a run is one stage.
   bool is_plain() const { return main.instructions.size() == 1 && stages.size() == 1 && measured.empty(); }

@@ -25,6 +25,9 @@ struct PlanOptions {
   int effort = 2;
   bool vendor_libraries = true;
   std::map<std::string, DimRange> dims;
+  size_t memory_limit = 0;               ///< On weights, activations and scratch together, in bytes; 0 for none.
+  std::vector<std::string> keep_fp32{};  ///< The patterns behind the graph's pinned nodes.
+  double tolerance = 0;                  ///< That the outputs met on the samples; 0 if none was asked for.
   bool operator==(const PlanOptions&) const = default;
 };
 
