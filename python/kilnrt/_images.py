@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import re
 import struct
 import sys
 from dataclasses import dataclass
@@ -13,6 +15,7 @@ import numpy as np
 from ._arrays import Array, View, is_on_gpu, on_host, strided_on_gpu
 from ._cuda import Gpu
 from ._errors import InputError
+from ._options import logger
 from ._ports import describe
 
 ChannelOrder = Literal["rgb", "bgr", "nv12"]
@@ -30,6 +33,8 @@ TURNS = {
     7: "TRANSVERSE",
     8: "ROTATE_90",
 }
+# The warnings with which libjpeg makes up a missing part. The command refuses the same four.
+JPEG_LOSSES = re.compile("premature end of|bad Huffman code|instead of RST", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -58,10 +63,33 @@ def orientation_of(picture: Any) -> Any:
         return None
 
 
+@functools.cache
+def strict_jpeg_decoder() -> Any:
+    try:
+        from simplejpeg import decode_jpeg
+    except ImportError:
+        logger.warning("damage inside a JPEG's data will pass unseen; pip install simplejpeg")
+        return None
+    return decode_jpeg
+
+
+def expect_whole_jpeg(picture: Any) -> None:
+    """Pillow silences libjpeg's warnings. At the smallest scale, a second decoder does little but read the codes."""
+    unread = picture.format in ("JPEG", "MPO") and picture.fp and picture.tile
+    if unread and (decode := strict_jpeg_decoder()):
+        picture.fp.seek(picture.tile[0][2])
+        try:
+            decode(picture.fp.read(), "CMYK" if picture.mode == "CMYK" else "GRAY", min_height=1, min_width=1)
+        except ValueError as error:
+            if JPEG_LOSSES.search(str(error)):
+                raise
+
+
 def upright_pixels(picture: Any) -> Array:
     """The same that the command would read from its file."""
     expect_size(*picture.size)
     try:
+        expect_whole_jpeg(picture)
         picture.load()
     except (OSError, SyntaxError, ValueError) as error:
         raise InputError(f"cannot read the image: {error}; fetch or save it again") from None

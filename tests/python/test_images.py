@@ -124,6 +124,35 @@ def test_damage_anywhere_gives_an_answer_or_a_refusal(kiln, in_python):
     assert all("error" in line for line in lines if "cut" in line["file"])
 
 
+@pytest.mark.parametrize(
+    ("mode", "settings"),
+    [("RGB", {}), ("L", {}), ("CMYK", {}), ("RGB", {"progressive": True}), ("RGB", {"restart_marker_rows": 1})],
+)
+def test_python_refuses_the_jpegs_that_the_command_does(kiln, in_python, mode, settings):
+    pytest.importorskip("simplejpeg")
+    Path("in").mkdir()
+    picture(64, 48).convert(mode).save("a.jpg", **settings)
+    whole = Path("a.jpg").read_bytes()
+    middle = (whole.rindex(b"\xff\xda") + len(whole)) // 2
+    versions = {
+        "hole": whole[:middle] + whole[-20:],
+        "marker": whole[:middle] + b"\xff\xd9" + whole[middle + 2 :],
+        "padded": whole[:-2] + bytes(40) + whole[-2:],
+        "trailer": whole + b"more",
+    }
+    for name, content in versions.items():
+        Path(f"in/{name}.jpg").write_bytes(content)
+    done = kiln("run", echo_model(Path("m.onnx"), [1, 3, 2, 2]), *CPU, "--input", "in", status=2)
+    assert ["error" in json.loads(line) for line in done.stdout.splitlines()] == [True, True, False, False]
+    for name in ("hole", "marker"):
+        with pytest.raises(kilnrt.InputError, match=f"{name}.jpg: .*Corrupt JPEG data.*save it again"):
+            in_python(f"in/{name}.jpg")
+        with Image.open(f"in/{name}.jpg") as opened, pytest.raises(kilnrt.InputError, match="Corrupt JPEG data"):
+            in_python(opened)
+    for name in ("padded", "trailer"):
+        np.testing.assert_array_equal(in_python(f"in/{name}.jpg"), in_python("a.jpg"))
+
+
 def test_a_deep_png_keeps_its_high_bytes(kiln, in_python):
     levels = np.arange(12, dtype=np.uint16).reshape(3, 4) * 5000
     Image.fromarray(levels).save("a.png")

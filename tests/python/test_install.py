@@ -30,6 +30,7 @@ def test_pip_gives_the_package_and_the_command():
     assert {line.split()[0].split("==")[0] for line in output_of("venv/bin/pip", "freeze").splitlines()} == {
         "kilnrt",
         "numpy",
+        "simplejpeg",
     }
     assert output_of("venv/bin/python", "-c", USE, DIGITS) == "1\n"
     for command in (["venv/bin/kiln"], ["venv/bin/python", "-m", "kilnrt"]):
