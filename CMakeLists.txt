@@ -44,7 +44,7 @@ function(kiln_sources)
   endforeach()
 endfunction()
 
-kiln_sources(core graph reference import import/darknet import/onnx import/tensorflow optimize optimize/rules
+kiln_sources(core graph plugin reference import import/darknet import/onnx import/tensorflow optimize optimize/rules
              optimize/lowering backend plan compile runtime image diagnose)
 
 # Parts with build rules of their own.

@@ -48,13 +48,13 @@ void add_input_options(CLI::App& command, Options& options) {
 
 /// Adds the library's options up to those of the kind `last`.
 void add_request_options(CLI::App& command, Options& options, Kind last) {
-  constexpr std::array headings = {"Model options", "Build options", "Device options",
+  constexpr std::array headings = {"Model options", "Model options", "Build options", "Device options",
                                    "Image options (value = (pixel * scale - mean) / std; kept in the plan)"};
   for (const api::Option& option : api::all_options()) {
     if (option.kind > last) continue;
     const std::string flag = strf("--{}", option.name);
     // With a plan, --shape still gives the shape of raw or random inputs.
-    const bool needs_build = option.kind <= Kind::build && option.name != "shape";
+    const bool needs_build = option.kind != Kind::plugin && option.kind <= Kind::build && option.name != "shape";
     add_text_option(command, flag, option.form, option.help, [=, &option, &options](const std::string& text) {
       option.read(option, text, options.request);
       if (needs_build && std::ranges::count(options.build_flags, flag) == 0) options.build_flags.push_back(flag);

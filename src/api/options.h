@@ -21,8 +21,8 @@ struct BuildRequest {
 };
 
 struct Option {
-  /// Only a build can follow the first two kinds. The others also apply to loading a plan.
-  enum class Kind : uint8_t { model, build, device, image };
+  /// Only a build can follow `model` and `build`. The others also apply to loading a plan.
+  enum class Kind : uint8_t { plugin, model, build, device, image };
   Kind kind;
   std::string_view name;
   std::string_view form;  ///< An example of a value, or the choices.

@@ -94,7 +94,7 @@ struct Arguments {
   Strided output;               ///< Never empty: such groups are skipped.
   std::byte* scratch = nullptr;
   Bindings sizes;
-  std::vector<Strided> earlier;  ///< The further `views` of a chain.
+  std::vector<Strided> earlier;  ///< The further `views` of a chain or a Plugin.
 
   // Hints, which change no result.
   std::vector<Region> upcoming;  ///< Constants that the next kernels read, to be fetched into the cache.
@@ -112,6 +112,9 @@ class Launch {
  public:
   virtual ~Launch() = default;
 };
+
+/// A plugin's work. On a GPU it goes to this stream, which may be capturing; on a CPU that is null.
+using ForeignWork = std::function<void(void* stream)>;
 
 /// Immutable, and shared by all contexts. It may keep a reference to its group.
 class Kernel {
@@ -152,6 +155,8 @@ class Queue {
   /// Either side may be host or device memory. Host memory that is read may be reused at once.
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
   virtual void wait() = 0;
+  /// Calls it at once, so that its work follows all that is queued.
+  virtual void call(const ForeignWork& work) { work(nullptr); }
   /// The device's time for `work`, which uses this queue. Waits for it.
   virtual double seconds_for(const std::function<void()>& work) = 0;
 };
@@ -194,6 +199,10 @@ class Device {
   /// Compiles the kernel if it must. Returns null if it cannot run here, as when a vendor library is missing or
   /// declines the problem; the general kernel always can.
   virtual std::unique_ptr<Kernel> load(const KernelChoice& choice, Weights& weights) = 0;
+  /// `what` names it in messages. Null if the device can run no plugin among its kernels.
+  virtual std::unique_ptr<Launch> launch_of(const ForeignWork& /*work*/, const std::string& /*what*/) {
+    return nullptr;
+  }
   /// See `preprocessor.h`. Compiles its kernel if it must.
   virtual std::unique_ptr<Preprocessor> make_preprocessor() = 0;
   /// The first element that does not pass, if any. Waits for the queue.

@@ -54,6 +54,7 @@ std::vector<const View*> Group::views() const {
   std::vector<const View*> all;
   for (size_t i = 0; i < input_count(); ++i) all.push_back(&input(i));
   all.push_back(&output);
+  for (const View& view : more_outputs) all.push_back(&view);
   for (const Group& group : earlier) std::ranges::copy(group.views(), std::back_inserter(all));
   return all;
 }

@@ -51,6 +51,8 @@ struct Holding {
 /// from that of the other operands; all three are read into FP32, and rounded once when they are stored.
 /// The output overlaps no input, and none of its elements is written twice.
 ///
+/// `op` may also be a Plugin. That has no epilogue, and its views are dense, aligned and in the model's types.
+///
 /// A *chain* is a group with `earlier` ones, all for one kernel to run. Each of those fills a whole buffer, which a
 /// later one reads. A schedule holds no chains.
 struct Group {
@@ -65,13 +67,14 @@ struct Group {
   bool transient = false;  ///< Of an earlier group: only the chain reads its output, so that has no memory.
   std::vector<Group> earlier;
   std::vector<Holding> holdings;
+  std::vector<View> more_outputs;  ///< Of a Plugin.
 
   /// Operands, then extras.
   size_t input_count() const { return operands.size() + extras.size(); }
   const View& input(size_t number) const {
     return number < operands.size() ? operands[number] : extras.at(number - operands.size());
   }
-  /// The inputs, the output, and then the same for each earlier group. Kernels know views by their place here.
+  /// The inputs, the outputs, and then the same for each earlier group. Kernels know views by their place here.
   std::vector<const View*> views() const;
   /// The earlier group that writes the view's buffer, if any.
   const Group* writer_of(const View& view) const;

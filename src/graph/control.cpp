@@ -3,6 +3,7 @@
 
 #include "core/error.h"
 #include "graph/graph.h"
+#include "graph/plugin_use.h"
 
 namespace kiln {
 namespace {
@@ -31,8 +32,12 @@ const Graph& expect_arguments(const Inference& in, size_t first_input, const Bod
 
 /// Only its element type and rank mean anything outside the body.
 Type result_inside(const Op& op, int64_t index) {
+  if (const PluginUse* plugin = plugin_of(op)) {
+    if (index < 0 || index >= std::ssize(plugin->outputs)) fail("there is no result {}", index);
+    return plugin->outputs[index];
+  }
   const std::vector<const Graph*> bodies = bodies_of(op);
-  if (bodies.empty()) fail("only an If or a Loop has results");
+  if (bodies.empty()) fail("only an If, a Loop or a Plugin has results");
   const auto* loop = std::get_if<Loop>(&op);
   const int64_t skipped = loop != nullptr ? 1 : 0;
   if (index < 0 || index >= std::ssize(bodies[0]->outputs) - skipped) fail("there is no result {}", index);
@@ -90,12 +95,17 @@ Type Result::infer(Inference& in) const {
   for (const int64_t axis : measured) {
     if (axis < 0 || axis >= type.rank() || !type.shape[axis].symbol_name()) fail("only a symbol can be measured");
   }
+  if (const PluginUse* plugin = plugin_of(in.op_of(0))) {
+    Shape declared = type.shape;
+    for (const int64_t axis : measured) declared[axis] = PluginUse::from_data;
+    if (declared != plugin->outputs[index].shape) fail("a result must have the shape that its plugin gives");
+  }
   return type;
 }
 
 bool is_control(const Op& op) {
   return std::holds_alternative<Seed>(op) || std::holds_alternative<Measure>(op) || std::holds_alternative<If>(op) ||
-         std::holds_alternative<Loop>(op) || std::holds_alternative<Result>(op);
+         std::holds_alternative<Loop>(op) || std::holds_alternative<Result>(op) || std::holds_alternative<Plugin>(op);
 }
 
 std::vector<const Graph*> bodies_of(const Op& op) {

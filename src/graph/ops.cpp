@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "graph/graph.h"
+#include "graph/plugin_use.h"
 
 namespace kiln {
 namespace {
@@ -370,6 +371,8 @@ std::string describe(const Op& op) {
       text = name_of(field);
     } else if constexpr (std::is_enum_v<T>) {
       text = std::to_string(static_cast<int>(field));
+    } else if constexpr (requires { field->text(); }) {
+      text = field != nullptr ? field->text() : "";
     } else if constexpr (requires { field.text(); }) {
       text = field.text();
     } else {

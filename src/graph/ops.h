@@ -16,6 +16,10 @@ namespace kiln {
 
 class Graph;
 class Inference;
+struct PluginDefinition;
+struct PluginUse;
+
+using Plugins = std::vector<std::shared_ptr<const PluginDefinition>>;
 
 // Sources.
 
@@ -393,7 +397,7 @@ struct Body {
 };
 
 /// Takes a boolean of no axes, then the inputs that both bodies have. Its results are the outputs of the one that ran,
-/// which agree in type and rank. Only a Result can use an If or a Loop.
+/// which agree in type and rank. Only a Result can use an If, a Loop or a Plugin.
 struct If {
   static constexpr std::string_view name = "If";
   Body then, otherwise;
@@ -422,8 +426,18 @@ struct Loop {
   bool operator==(const Loop&) const = default;
 };
 
-/// One result of an If or a Loop. Each axis in `measured` is a symbol, which this binds to the size that came out;
-/// where no iteration shows a stacked size, that is 0. A run fails if any other axis differs from `type`.
+/// An operator that the user brings; see `plugin_use.h`. Unlike the others here, it need not cut a run.
+struct Plugin {
+  static constexpr std::string_view name = "Plugin";
+  std::shared_ptr<const PluginUse> use;
+
+  Type infer(Inference& in) const;
+  static void fields(auto& op, auto&& visit) { visit("use", op.use); }
+  bool operator==(const Plugin&) const = default;
+};
+
+/// One result of an If, a Loop or a Plugin. Each axis in `measured` is a symbol, which this binds to the size that came
+/// out; where no iteration shows a stacked size, that is 0. A run fails if any other axis differs from `type`.
 struct Result {
   static constexpr std::string_view name = "Result";
   int64_t index = 0;
@@ -439,9 +453,9 @@ struct Result {
 
 using Op = std::variant<Identity, Input, Constant, Sizes, Iota, Map, Reindex, Reshape, Concat, Gather, Reduce, Softmax,
                         Norm, MatMul, Attention, Conv, ConvTranspose, Pool, Resize, Seed, BitCast, Stretch, Scatter,
-                        Sort, Suppress, Accumulate, RoiAlign, Measure, If, Loop, Result>;
+                        Sort, Suppress, Accumulate, RoiAlign, Measure, If, Loop, Result, Plugin>;
 
-/// Whether the host takes part: Seed, Measure, If, Loop and Result. These are never folded, and never in a group.
+/// Seed, Measure, If, Loop, Plugin and Result. These are never folded or merged, and only a Plugin can be in a group.
 bool is_control(const Op& op);
 /// The bodies of an If or a Loop; none for any other.
 std::vector<const Graph*> bodies_of(const Op& op);

@@ -4,6 +4,7 @@
 #include <set>
 #include <tuple>
 #include <type_traits>
+#include "graph/plugin_use.h"
 
 namespace kiln {
 namespace {
@@ -60,6 +61,7 @@ Symbols symbols_used_by(const Node& node) {
     if constexpr (std::is_same_v<T, Body>) collect_outer(*field.graph, symbols);
   };
   std::visit([&]<class T>(const T& op) { T::fields(op, look); }, node.op);
+  if (const PluginUse* plugin = plugin_of(node.op)) collect(plugin->dims(), symbols);
   for (const auto& bound : symbols_bound_by(node)) symbols.erase(bound.first);
   return symbols;
 }

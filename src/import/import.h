@@ -38,6 +38,8 @@ struct ImportOptions {
   std::optional<BoxSelection> selection;
   /// What Kiln cannot run goes to the format's provider, if that is registered.
   bool fallback = true;
+  /// They come before those that are registered, and those before the built-in operators.
+  Plugins plugins;
 };
 
 /// A model as the user gave it.

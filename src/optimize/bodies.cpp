@@ -95,7 +95,7 @@ std::unique_ptr<Graph> with_bodies_rewritten(const Graph& graph, const GraphRewr
     for (int64_t i = 0; loop != nullptr && i < loop->carried; ++i) results[node.id].insert(i);
   }
   return copy_nodes(graph, live, [&](const Node& node, Op& op, std::vector<Value>& inputs) {
-    if (auto* result = std::get_if<Result>(&op)) {
+    if (auto* result = std::get_if<Result>(&op); result != nullptr && inputs[0].as<Plugin>() == nullptr) {
       const std::set<int64_t>& kept = results[inputs[0].id()];
       result->index = std::distance(kept.begin(), kept.find(result->index));
     } else if (!bodies_of(op).empty()) {

@@ -18,7 +18,7 @@ std::vector<int> variables_of(const Instruction& instruction, const std::vector<
     } else if constexpr (std::is_same_v<T, Append>) {
       variables = each.parts;
       variables.push_back(each.variable);
-    } else if constexpr (std::is_same_v<T, Branch> || std::is_same_v<T, Repeat>) {
+    } else if constexpr (std::is_same_v<T, Branch> || std::is_same_v<T, Repeat> || std::is_same_v<T, CallPlugin>) {
       variables = each.arguments;
       for (const Handover& result : each.results) variables.push_back(result.variable);
     } else if constexpr (std::is_same_v<T, DrawSeed> || std::is_same_v<T, Receive>) {

@@ -92,11 +92,20 @@ struct Repeat {
   Origin origin;
 };
 
+/// A plugin that is in no stage. Its results are then received, as those of a branch are.
+struct CallPlugin {
+  size_t call = 0;  ///< Of the schedule's `plugin_calls`.
+  /// -1 for a constant.
+  std::vector<int> arguments;
+  std::vector<Handover> results;
+};
+
 struct Release {
   std::vector<int> variables;
 };
 
-using Instruction = std::variant<RunStage, DrawSeed, TestChecks, Receive, ReadBack, Append, Branch, Repeat, Release>;
+using Instruction =
+    std::variant<RunStage, DrawSeed, TestChecks, Receive, ReadBack, Append, Branch, Repeat, CallPlugin, Release>;
 
 /// The model, or a body.
 struct Routine {

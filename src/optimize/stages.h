@@ -26,6 +26,13 @@ struct StagedSchedule : Schedule {
     int64_t most = 1;    ///< No larger slice could fit.
   };
 
+  struct PluginCall {
+    std::shared_ptr<const PluginUse> use;
+    Origin origin;
+    std::vector<std::optional<Tensor>> constants;  ///< For each input.
+  };
+
+  std::vector<PluginCall> plugin_calls;
   std::vector<Variable> variables;
   std::vector<Stage> stages;
   std::vector<Routine> bodies;

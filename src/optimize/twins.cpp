@@ -30,6 +30,7 @@ class NodeHash {
   void add(std::string_view text) { add(std::hash<std::string_view>()(text)); }
   void add(const Dim& size) { add(size.constant_term()), add(size.known_factor()); }
   void add(const Body& body) { add(body.graph.get()); }
+  void add(const std::shared_ptr<const PluginUse>& use) { add(use.get()); }
   void add(const Type& type) { add(type.shape); }
   void add(const Expr& expr) { add(expr.steps()); }
   void add(const Expr::Step& step) { add(step.fn), add(step.real), add(step.integer); }

@@ -55,6 +55,7 @@ struct PlanData {
   std::map<std::string, std::string> metadata;  ///< Such as image preprocessing. Unknown keys are kept.
   std::vector<Tuning> tunings;
   std::shared_ptr<const KeptModel> model;  ///< Only if the graph has a question; see `kept_model.h`.
+  Plugins plugins;                         ///< Those that it is to be loaded with. They are not stored.
 };
 
 /// Whether the bytes start as a plan does.

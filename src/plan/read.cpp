@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "graph/plugin_use.h"
 #include "plan/container.h"
 #include "plan/kept_model.h"
 #include "plan/plan.h"
@@ -184,17 +185,21 @@ class Reader {
   /// An attribute that the plan lacks is younger than the plan, and keeps its default.
   Op op_of(const stored::NodeT& node) {
     Op op = op_named(node.op);
-    for (const auto& attribute : node.attributes) {
+    std::visit([&](auto& each) { load_fields(node.attributes, node.op, each); }, op);
+    return op;
+  }
+
+  template <class T>
+  void load_fields(const std::vector<std::unique_ptr<stored::AttributeT>>& attributes, std::string_view op, T& whole) {
+    for (const auto& attribute : attributes) {
       bool known = false;
-      const auto load_if_named = [&](std::string_view name, auto& field) {
+      T::fields(whole, [&](std::string_view name, auto& field) {
         if (name != attribute->name) return;
         known = true;
         load(*attribute, field);
-      };
-      std::visit([&]<class T>(T& each) { T::fields(each, load_if_named); }, op);
-      if (!known) fail_newer(strf("attribute \"{}\" of {} is unknown", attribute->name, node.op));
+      });
+      if (!known) fail_newer(strf("attribute \"{}\" of {} is unknown", attribute->name, op));
     }
-    return op;
   }
 
   static void load(const stored::AttributeT& from, int64_t& field) { field = entry(from.integers, 0); }
@@ -218,6 +223,20 @@ class Reader {
     deepest_inside_ = std::max(deepest_inside_, entry(bodies_, number).depth);
     field.graph = std::exchange(bodies_[number].graph, nullptr);
     if (field.graph == nullptr) fail_damaged("two nodes have the same body");
+  }
+  void load(const stored::AttributeT& from, std::shared_ptr<const PluginUse>& field) {
+    PluginUse use;
+    load_fields(from.items, Plugin::name, use);
+    field = std::make_shared<const PluginUse>(std::move(use));
+  }
+  void load(const stored::AttributeT& from, std::vector<PluginAttribute>& field) {
+    for (const auto& item : from.items) load_fields(item->items, Plugin::name, field.emplace_back());
+  }
+  void load(const stored::AttributeT& from, std::vector<Type>& field) const {
+    for (const auto& item : from.items) load(*item, field.emplace_back());
+  }
+  static void load(const stored::AttributeT& from, PluginAttribute::Kind& field) {
+    field = enum_up_to(PluginAttribute::Kind::tensor, entry(from.integers, 0), "kind of attribute");
   }
   static void load(const stored::AttributeT& from, double& field) { field = from.real; }
   static void load(const stored::AttributeT& from, Ints& field) { field = from.integers; }

@@ -75,6 +75,7 @@ class ScopeChecker {
 
   static void expect_value(Value value) {
     if (!bodies_of(value.node().op).empty()) fail("only a Result can use an If or a Loop");
+    if (value.as<Plugin>() != nullptr) fail("only a Result can use a Plugin");
   }
 
   std::set<std::string> visible_;

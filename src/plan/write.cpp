@@ -3,6 +3,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "graph/plugin_use.h"
 #include "plan/container.h"
 #include "plan/kept_model.h"
 #include "plan/plan.h"
@@ -212,6 +213,21 @@ class Writer {
     to.integers = {std::ssize(plan_.bodies)};
     plan_.bodies.push_back(std::move(body));
     --depth_;
+  }
+  template <class T>
+    requires std::is_same_v<T, Type> || std::is_same_v<T, PluginAttribute>
+  void store(const std::vector<T>& field, stored::AttributeT& to) {
+    for (const T& item : field) store(item, append(to.items));
+  }
+  void store(const PluginAttribute& field, stored::AttributeT& to) { store_fields(field, to); }
+  void store(const std::shared_ptr<const PluginUse>& field, stored::AttributeT& to) { store_fields(*field, to); }
+  template <class T>
+  void store_fields(const T& whole, stored::AttributeT& to) {
+    T::fields(whole, [&](std::string_view name, const auto& field) {
+      stored::AttributeT& item = append(to.items);
+      item.name = name;
+      store(field, item);
+    });
   }
   static void store(const Expr& field, stored::AttributeT& to) {
     for (const Expr::Step& from : field.steps()) {

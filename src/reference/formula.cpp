@@ -281,6 +281,7 @@ struct Formulas {
   Formula operator()(const Measure& /*op*/) const { fail_internal("only a run can evaluate a Measure"); }
   Formula operator()(const If& /*op*/) const { fail_internal("only a run can evaluate an If"); }
   Formula operator()(const Loop& /*op*/) const { fail_internal("only a run can evaluate a Loop"); }
+  Formula operator()(const Plugin& /*op*/) const { fail_internal("only a run can evaluate a Plugin"); }
   Formula operator()(const Result& /*op*/) const { fail_internal("only a run can evaluate a Result"); }
 
   Formula operator()(const Conv& op) const { return formula(op, in, sizes); }

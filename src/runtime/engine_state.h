@@ -13,6 +13,8 @@
 
 namespace kiln::runtime {
 
+class LoadedPlugins;
+
 struct LoadedKernel {
   Tuning::Pick pick;
   std::shared_ptr<const Group> chain;  ///< Null if it runs one group.
@@ -27,6 +29,7 @@ struct LoadedPlan {
   Graph checks;             ///< Has no nodes, and only the checks that the inputs' shapes decide.
   std::map<std::string, DimRange> dims;
   std::unique_ptr<WeightStore> weights;
+  std::shared_ptr<const LoadedPlugins> plugins;    ///< Without them, as in a rehearsal, a Plugin does nothing.
   std::vector<std::byte*> constants;               ///< For each buffer; null unless a kernel reads it unpacked.
   std::vector<std::vector<LoadedKernel>> kernels;  ///< For each group.
   size_t missing_kernels = 0;

@@ -258,6 +258,10 @@ void Interpreter::perform(const Repeat& instruction) {
   }
 }
 
+void Interpreter::perform(const CallPlugin& instruction) {
+  fail("{} needs a plugin", describe(schedule_.plugin_calls[instruction.call].origin));
+}
+
 void Interpreter::perform(const Release& instruction) {
   for (const int variable : instruction.variables) contents_[variable].memory = nullptr;
 }

@@ -48,6 +48,7 @@ class Interpreter {
   void perform(const Append& instruction);
   void perform(const Branch& instruction);
   void perform(const Repeat& instruction);
+  void perform(const CallPlugin& instruction);
   void perform(const Release& instruction);
 
   void hold(int variable, Memory memory);

@@ -17,17 +17,15 @@ void Profiler::add(const std::shared_ptr<const Layout>& layout, const std::vecto
                    Queue& queue) {
   const auto [timed, fresh] = timed_.try_emplace(layout);
   if (fresh) timed->second = profile_steps(*layout, arguments, device, queue);
-  for (size_t step = 0; step < timed->second.size(); ++step) {
-    const LayerProfile& more = timed->second[step];
-    const auto [place, first] = places_.try_emplace(layout->steps()[step].group, layers_.size());
-    if (first) {
-      layers_.push_back(more);
-      continue;
-    }
-    for (const auto figure :
-         {&LayerProfile::seconds, &LayerProfile::flops, &LayerProfile::bytes, &LayerProfile::floor_seconds}) {
-      layers_[place->second].*figure += more.*figure;
-    }
+  for (size_t step = 0; step < timed->second.size(); ++step) add(layout->steps()[step].group, timed->second[step]);
+}
+
+void Profiler::add(const void* place, const LayerProfile& more) {
+  const auto [known, first] = places_.try_emplace(place, layers_.size());
+  if (first) return layers_.push_back(more);
+  for (const auto figure :
+       {&LayerProfile::seconds, &LayerProfile::flops, &LayerProfile::bytes, &LayerProfile::floor_seconds}) {
+    layers_[known->second].*figure += more.*figure;
   }
 }
 

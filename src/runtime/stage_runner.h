@@ -16,12 +16,14 @@ class Profiler {
   /// Times the steps, unless it has done so for this layout before.
   void add(const std::shared_ptr<const Layout>& layout, const std::vector<Arguments>& arguments, Device& device,
            Queue& queue);
+  /// `place` identifies the layer, which may also be a plugin between stages.
+  void add(const void* place, const LayerProfile& more);
   /// In the order in which they first ran.
   const std::vector<LayerProfile>& layers() const { return layers_; }
 
  private:
   std::map<std::shared_ptr<const Layout>, std::vector<LayerProfile>> timed_;
-  std::map<const Group*, size_t> places_;
+  std::map<const void*, size_t> places_;
   std::vector<LayerProfile> layers_;
 };
 

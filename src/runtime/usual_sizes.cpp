@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "graph/plugin_use.h"
 #include "graph/symbols.h"
 
 namespace kiln::runtime {
@@ -150,6 +151,17 @@ class Rehearsal {
       if (index < instruction.carried) continue;
       shape.insert(shape.begin(), body.condition == 1 ? limit : std::min(limit, most_guessed_iterations));
     }
+  }
+
+  void perform(const CallPlugin& instruction) {
+    const PluginUse& use = *schedule_.plugin_calls[instruction.call].use;
+    std::vector<Ints> outputs;
+    auto usual = use.usual.begin();
+    for (const Type& type : use.outputs) {
+      Ints& shape = outputs.emplace_back();
+      for (const Dim& size : type.shape) shape.push_back(guess(size == PluginUse::from_data ? *usual++ : size));
+    }
+    for (const auto& [index, variable] : instruction.results) shapes_[variable] = outputs[index];
   }
 
   void perform(const Append& instruction) { settle_shape(instruction.variable); }

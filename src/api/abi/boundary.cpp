@@ -65,7 +65,7 @@ void read_options(const char* const* options, std::string_view call, std::initia
                   BuildRequest& request) {
   std::vector<Option> taken;
   for (const Option& option : all_options()) {
-    if (std::ranges::count(kinds, option.kind) > 0) taken.push_back(option);
+    if (option.kind == Option::Kind::plugin || std::ranges::count(kinds, option.kind) > 0) taken.push_back(option);
   }
   for (; options != nullptr && options[0] != nullptr; options += 2) {
     const auto option = std::ranges::find(taken, std::string_view(options[0]), &Option::name);
