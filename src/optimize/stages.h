@@ -42,6 +42,7 @@ struct StagedSchedule : Schedule {
   /// A node for which data passes between host and device during the run.
   std::optional<Origin> exchange;
   std::optional<Slicing> slicing;  ///< Only under a memory limit, and only of a plain schedule.
+  std::string slicing_obstacle;    ///< Why there is none in spite of a limit.
 
   /// Whether the graph had no control, so that a run is one stage.
   bool is_plain() const { return main.instructions.size() == 1 && stages.size() == 1 && measured.empty(); }
