@@ -33,6 +33,7 @@ std::shared_ptr<Device> fall_back_to_cpu(const DeviceRequest& request, const std
 }  // namespace
 
 std::shared_ptr<Device> open_device(const DeviceRequest& request, const Log& log) {
+  if (request.opened) return request.opened;
   const std::string& name = request.device;
   if (request.threads < 0) fail("the thread count cannot be {}; 0 takes every core", request.threads);
   if (name == "cpu") return open_cpu(request.threads);
@@ -56,7 +57,7 @@ std::shared_ptr<Device> open_device(const DeviceRequest& request, const Log& log
 std::shared_ptr<Device> open_for_tuning(const DeviceRequest& request, const Log& log) {
   std::shared_ptr<Device> device = open_device(request, log);
   std::string why;
-  if (request.device == "auto" && !device->is_host() && !can_compile_cuda(&why)) {
+  if (request.device == "auto" && !request.opened && !device->is_host() && !can_compile_cuda(&why)) {
     return fall_back_to_cpu(request, why, log);
   }
   return device;

@@ -14,6 +14,7 @@ namespace kiln {
 struct DeviceRequest {
   std::string device = "auto";  ///< "auto", "cpu", "cuda" or "cuda:N".
   int threads = 0;
+  std::shared_ptr<Device> opened{};  ///< If set, it is taken whatever the name.
 };
 
 /// "auto" takes the GPU if there is a usable one, and says which it took and why.
