@@ -105,7 +105,7 @@ std::optional<double> core_quota(const std::string& membership, const std::strin
     if (second == std::string::npos) continue;
     const std::string controllers = line.substr(first + 1, second - first - 1);
     if (!controllers.empty() && strf(",{},", controllers).find(",cpu,") == std::string::npos) continue;
-    const std::string path = line.substr(second + 1) + "/";
+    const std::string path = strf("{}/", line.substr(second + 1));
     for (size_t end = path.find('/'); end != std::string::npos; end = path.find('/', end + 1)) {
       const auto quota = quota_in(strf("{}{}{}", root, controllers.empty() ? "" : "/cpu", path.substr(0, end)));
       if (quota && (!least || *quota < *least)) least = quota;

@@ -120,8 +120,8 @@ Values dropout(Call& c) {
                "with --set, or call model.eval() before exporting");
   const Value wide = widened(x);
   const Value ratio = where(training, given ? cast(given, wide.dtype()) : scalar(wide, 0.5), 0);
-  const auto seed = c.has("seed") ? std::optional<uint64_t>(c.integer("seed")) : std::nullopt;
-  const Value kept = ratio <= uniform_noise(c, x.shape(), wide.dtype(), seed);
+  const Value kept = ratio <= (c.has("seed") ? uniform_noise(c, x.shape(), wide.dtype(), c.integer("seed"))
+                                             : uniform_noise(c, x.shape(), wide.dtype()));
   return {cast(where(kept, wide / (1 - ratio), 0), x.dtype()), kept};
 }
 
