@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <span>
 #include <sstream>
 #include <utility>
 
@@ -49,6 +50,21 @@ bool is_alive(Queue& queue) {
   }
 }
 
+Outcome::Placing placing_of(const Candidate& candidate, const Group& group, const Bindings& sizes) {
+  Outcome::Placing placing{candidate.name, candidate.seconds, candidate.weight_bytes, candidate.scratch_bytes};
+  if (placing.growth == 0) return placing;
+  for (const Group& link : group.links()) {
+    for (const View& view : link.operands) {
+      if (view.constant) placing.growth -= std::min(placing.growth, static_cast<size_t>(view.bytes(sizes)));
+    }
+  }
+  return placing;
+}
+
+bool is_leanest(const Outcome::Placing& placing, const std::vector<Outcome::Placing>& others) {
+  return std::ranges::all_of(others, [&](const Outcome::Placing& other) { return placing.is_leaner_than(other); });
+}
+
 std::vector<Candidate> shortlist(const std::vector<Candidate>& candidates, int effort, bool general_is_fast) {
   double best = INFINITY;
   for (const Candidate& candidate : candidates) {
@@ -67,6 +83,17 @@ std::vector<Candidate> shortlist(const std::vector<Candidate>& candidates, int e
       ++generated;
     }
   }
+  // The memory may not suffice for the fastest, so leaner ones are timed too. A full trial turns the last ones away.
+  std::vector<Outcome::Placing> lean;
+  auto place = std::min<ptrdiff_t>(1, std::ssize(chosen));
+  for (const Candidate& candidate : std::span(candidates).first(candidates.size() - 1)) {
+    const Outcome::Placing needs{.growth = candidate.weight_bytes, .scratch = candidate.scratch_bytes};
+    if (is_vendor(candidate.name) || !is_leanest(needs, lean)) continue;
+    lean.push_back(needs);
+    if (lean.size() == 1) continue;
+    std::erase_if(chosen, [&](const Candidate& each) { return each.name == candidate.name; });
+    chosen.insert(chosen.begin() + place++, candidate);
+  }
   return chosen;
 }
 
@@ -77,7 +104,7 @@ std::vector<Outcome::Placing> leaders(const std::vector<Outcome::Placing>& all) 
   for (const Outcome::Placing& each : all) {
     const bool ours = !is_vendor(each.kernel);
     const bool close = kept.size() < most_placings && each.seconds <= close_behind * all[0].seconds;
-    if (kept.empty() || (ours && (close || !has_ours))) {
+    if (kept.empty() || (ours && (close || !has_ours || is_leanest(each, kept)))) {
       kept.push_back(each);
       has_ours = has_ours || ours;
     }
@@ -117,7 +144,14 @@ Contest::Contest(const Group& group, Bindings sizes, const ContestRules& rules, 
   if (candidates.empty()) return;
   const auto ours = std::ranges::find_if_not(candidates, is_vendor, &Candidate::name);
   if (ours != candidates.begin()) outcome_.ranking.push_back({candidates[0].name, ours->seconds});
-  outcome_.ranking.push_back({ours->name, ours->seconds});
+  outcome_.ranking.push_back(placing_of(*ours, group, sizes_));
+  for (const Candidate& each : std::span(ours, candidates.end()).subspan(1)) {
+    const Outcome::Placing placing = placing_of(each, group, sizes_);
+    if (each.name != outcome_.general && !is_vendor(each.name) && is_leanest(placing, outcome_.ranking)) {
+      outcome_.ranking.push_back(placing);
+    }
+  }
+
   if (!timed) {
     std::string().swap(problem_);  // A large graph may have a contest for every node.
     return;
@@ -139,22 +173,25 @@ bool Contest::recall() {
   if (!known) return false;
   std::istringstream fields(*known);
   std::getline(fields, outcome_.general, '\t');
-  std::string kernel;
-  for (int64_t picoseconds = 0; std::getline(fields, kernel, '\t') && fields >> picoseconds; fields.ignore()) {
-    if (cache_.find(bar_key(kernel))) return false;
-    if (borrowed && is_vendor(kernel)) return false;
-    outcome_.ranking.push_back({kernel, static_cast<double>(picoseconds) / 1e12});
+  Outcome::Placing next;
+  int64_t picoseconds = 0;
+  for (; std::getline(fields, next.kernel, '\t') && fields >> picoseconds >> next.growth >> next.scratch;
+       fields.ignore()) {
+    if (cache_.find(bar_key(next.kernel))) return false;
+    if (borrowed && is_vendor(next.kernel)) return false;
+    next.seconds = static_cast<double>(picoseconds) / 1e12;
+    outcome_.ranking.push_back(next);
   }
   return !outcome_.ranking.empty() || !group_.earlier.empty();
 }
 
 void Contest::remember() {
   std::string line = outcome_.general;
-  for (auto& [kernel, seconds] : outcome_.ranking) {
+  for (auto& [kernel, seconds, growth, scratch] : outcome_.ranking) {
     // What follows from the times must not depend on whether they come from the cache.
     const int64_t picoseconds = std::llround(seconds * 1e12);
     seconds = static_cast<double>(picoseconds) / 1e12;
-    line += strf("\t{}\t{}", kernel, picoseconds);
+    line += strf("\t{}\t{} {} {}", kernel, picoseconds, growth, scratch);
   }
   cache_.store(outcome_key(rules_.vendor_libraries), line + "\t");
 }
@@ -192,8 +229,11 @@ void Contest::run(Queue& queue, const Log& log) {
   std::ranges::stable_sort(entrants, {}, &Entrant::seconds);
   std::vector<Outcome::Placing> all;
   all.reserve(entrants.size() + 1);
-  for (const Entrant& each : entrants)
-    all.push_back({each.candidate->name, std::isinf(each.seconds) ? each.candidate->seconds : each.seconds});
+  for (const Entrant& each : entrants) {
+    all.push_back(placing_of(*each.candidate, group_, sizes_));
+    if (!std::isinf(each.seconds)) all.back().seconds = each.seconds;
+  }
+
   for (Outcome::Placing& each : all) each.seconds *= is_vendor(each.kernel) ? vendor_handicap : 1;
   std::ranges::stable_sort(all, {}, &Outcome::Placing::seconds);
   if (group_.earlier.empty() && std::ranges::all_of(all, is_vendor, &Outcome::Placing::kernel)) {
@@ -296,7 +336,7 @@ void Contest::blaming(const std::string& kernel, const std::function<void()>& wo
 }
 
 std::string Contest::outcome_key(bool vendor_libraries) const {
-  return strf("{}\nranking at effort {} vendors {}", problem_, rules_.effort, vendor_libraries);
+  return strf("{}\nplacings at effort {} vendors {}", problem_, rules_.effort, vendor_libraries);
 }
 
 std::string Contest::bar_key(const std::string& kernel) const { return strf("{}\nbars {}", problem_, kernel); }

@@ -21,9 +21,14 @@ struct Outcome {
   struct Placing {
     std::string kernel;
     double seconds = 0;  ///< Estimated, if it was not timed.
+    size_t growth = 0;   ///< The bytes that packing adds to the weights.
+    size_t scratch = 0;
+
+    bool is_leaner_than(const Placing& other) const { return growth < other.growth || scratch < other.scratch; }
   };
 
-  /// The winner, then Kiln's own: those close behind it, or else the best. Only a chain's can be empty.
+  /// The winner, then Kiln's own: those close behind it, or else the best, and those that need less memory than all
+  /// before them. Only a chain's can be empty.
   std::vector<Placing> ranking;
   std::string general;  ///< Empty for a chain.
 };

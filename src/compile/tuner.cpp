@@ -6,6 +6,7 @@
 #include <future>
 #include <set>
 
+#include "compile/economy.h"
 #include "compile/rehearsal.h"
 #include "image/preprocess.h"
 #include "runtime/chains.h"
@@ -140,6 +141,12 @@ class Tournament {
     }
   }
 
+  /// The kernels for every set of sizes may each pack the weights in their own way, so they share the growth.
+  void keep_within(Allowance allowance) {
+    allowance.growth /= std::set(all_sizes_.begin(), all_sizes_.end()).size();
+    for (Lineup& lineup : lineups_) economise(lineup, allowance);
+  }
+
   /// Adds the picks, and returns the kernels that they name.
   std::vector<KernelChoice> settle(Tuning& tuning, bool end_in_general) const {
     std::vector<KernelChoice> kernels;
@@ -246,6 +253,8 @@ Tuning tune(const Graph& graph, const PlanOptions& options, Target& target, Devi
     preprocessing = std::async(&Target::compile_preprocessing, &target);
   }
   tournament.run(log);
+  tournament.keep_within({.growth = usual_growth(schedule)});
+
   // A kernel that has never been loaded may yet decline, on a card that we have not seen.
   tuning.code = target.compile(tournament.settle(tuning, device == nullptr), log);
   if (preprocessing.valid()) tuning.code.merge(preprocessing.get());

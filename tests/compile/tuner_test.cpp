@@ -90,6 +90,32 @@ TEST_F(Tuner, TheShortlistFollowsEffortAndEstimatesButHoldsEveryVendor) {
   EXPECT_EQ(picks(), Names{"k3"});
 }
 
+TEST_F(Tuner, PackedWeightsGrowOnlyAsFarAsTheBudgetAllows) {
+  device->kernels = {taking("fat", 1e-6), taking("plump", 2e-6), taking("lean", 9e-6)};
+  device->kernels[0].weight_bytes = 3'000'000;
+  device->kernels[1].weight_bytes = 1'500'000;
+  for (const std::string expected : {"fat", "plump", "lean"}) {
+    output(layer());
+    for (const int effort : {0, 1, 2}) {
+      options.effort = effort;
+      EXPECT_EQ(picks(), Names{expected}) << "at effort " << effort;
+    }
+  }
+}
+
+TEST_F(Tuner, TheBudgetGoesToTheLayersThatGainMostFromIt) {
+  const Dim small = Dim::symbol("small"), large = Dim::symbol("large");
+  output(layer(small));
+  output(layer(large, 16));
+  options.dims = {{"small", {1, 1, 1}}, {"large", {2, 2, 2}}};
+  device->kernels = {taking("fat", 1e-6), taking("lean", 0)};
+  device->kernels[0].weight_bytes = 3'000'000;
+  device->kernels[1].seconds = [](const Bindings& sizes) { return sizes.contains("large") ? 9e-6 : 2e-6; };
+  const Tuning tuning = tuned();
+  EXPECT_EQ(tuning.picks.at(0).at(0).kernel, "lean");
+  EXPECT_EQ(tuning.picks.at(1).at(0).kernel, "fat");
+}
+
 TEST_F(Tuner, WrongKernelsAreDroppedInEveryPrecision) {
   output(layer(1, 64));
   for (const Precision precision : {Precision::fp32, Precision::tf32, Precision::fp16}) {

@@ -221,7 +221,7 @@ std::vector<Candidate> SimulatedDevice::candidates(const Group& group, const Can
   std::vector<Candidate> offered;
   for (const SimulatedKernel& kernel : group.earlier.empty() ? kernels : chain_kernels) {
     if (options.vendor_libraries || !kernel.name.starts_with("cudnn"))
-      offered.push_back({kernel.name, kernel.estimate});
+      offered.push_back({kernel.name, kernel.estimate, 1, kernel.weight_bytes, kernel.scratch_bytes});
   }
   if (group.earlier.empty()) offered.push_back({"general"});
   return offered;

@@ -30,6 +30,7 @@ struct SimulatedKernel {
   size_t scratch_bytes = 0;
   bool packs = true;
   double seconds_after_others = 0;  ///< What it takes longer when another kernel ran before it.
+  size_t weight_bytes = 0;          ///< What it tells the tuner that its packed weights take.
 };
 
 /// Work waits in its queue until somebody waits for it, and time is made up. It fails the test if the host touches

@@ -1,0 +1,78 @@
+#include "compile/economy.h"
+
+#include <algorithm>
+#include <optional>
+#include <queue>
+#include <vector>
+
+namespace kiln {
+namespace {
+
+/// A role's move to a leaner kernel.
+struct Saving {
+  double seconds_per_byte = 0;
+  size_t role = 0, placing = 0;
+  auto operator<=>(const Saving&) const = default;
+};
+
+/// The fastest of those whose scratch fits, or else of those with the least.
+size_t within_scratch(const std::vector<Outcome::Placing>& ranking, size_t chosen, size_t most) {
+  if (ranking[chosen].scratch <= most) return chosen;
+  return std::ranges::min_element(ranking, {}, [&](const auto& each) { return std::max(each.scratch, most); }) -
+         ranking.begin();
+}
+
+std::optional<Saving> cheapest_saving(const Lineup& lineup, size_t role, size_t most_scratch) {
+  const std::vector<Outcome::Placing>& ranking = lineup.ranking(role);
+  const Outcome::Placing& now = ranking[lineup.choices[role].placing];
+  std::optional<Saving> best;
+  for (size_t placing = 0; placing < ranking.size(); ++placing) {
+    const Outcome::Placing& other = ranking[placing];
+    if (other.growth >= now.growth || other.scratch > std::max(most_scratch, now.scratch)) continue;
+    const Saving saving{(other.seconds - now.seconds) / static_cast<double>(now.growth - other.growth), role, placing};
+    if (!best || saving < *best) best = saving;
+  }
+  return best;
+}
+
+}  // namespace
+
+size_t usual_growth(const Schedule& schedule) {
+  constexpr size_t least = size_t{4} << 20;
+  size_t plain = 0;
+  for (const Buffer& buffer : schedule.buffers) {
+    if (buffer.role == Buffer::Role::constant) plain += buffer.constant.count() * size_of(buffer.dtype);
+  }
+  return least + plain / 8;
+}
+
+void economise(Lineup& lineup, const Allowance& allowance) {
+  std::vector<size_t> uses(lineup.roles().size());
+  for (const Lineup::Step& step : lineup.steps()) ++uses[step.role];
+  const auto growth_of = [&](size_t role) {
+    return uses[role] * lineup.ranking(role)[lineup.choices[role].placing].growth;
+  };
+
+  std::priority_queue<Saving, std::vector<Saving>, std::greater<>> savings;
+  const auto consider = [&](size_t role) {
+    if (const std::optional<Saving> saving = cheapest_saving(lineup, role, allowance.scratch)) savings.push(*saving);
+  };
+  size_t growth = 0;
+  for (size_t role = 0; role < uses.size(); ++role) {
+    if (uses[role] == 0) continue;
+    size_t& placing = lineup.choices[role].placing;
+    placing = within_scratch(lineup.ranking(role), placing, allowance.scratch);
+    growth += growth_of(role);
+    consider(role);
+  }
+  while (growth > allowance.growth && !savings.empty()) {
+    const Saving saving = savings.top();
+    savings.pop();
+    growth -= growth_of(saving.role);
+    lineup.choices[saving.role].placing = saving.placing;
+    growth += growth_of(saving.role);
+    consider(saving.role);
+  }
+}
+
+}  // namespace kiln
