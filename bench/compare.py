@@ -25,6 +25,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from timing import median_ms
 from zoo import ZOO
 
 Arrays = dict[str, np.ndarray]
@@ -54,17 +55,6 @@ def openvino_peer(model: Path, feed: Arrays) -> Callable[[], object]:
 
 
 CPU_PEERS = {"onnxruntime": onnxruntime_peer, "openvino": openvino_peer}
-
-
-def median_ms(run: Callable[[], object]) -> float:
-    run()
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < 1:
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    time.sleep(0.3)  # Idle workers spin for a while, and would slow whoever runs next.
-    return statistics.median(times) * 1e3
 
 
 @torch.no_grad()

@@ -19,7 +19,8 @@ from typing import Any
 import numpy as np
 import onnxruntime
 from applications import CASES, MOST_ERROR, error_of, exported
-from compare import THREADS, median_ms
+from compare import THREADS
+from timing import median_ms
 
 
 def measure(case: str, options: argparse.Namespace, scratch: Path) -> bool:

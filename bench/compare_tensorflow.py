@@ -11,11 +11,9 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +22,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from keras_models import application, freeze, images, seeded, traced, trained_session, unet
+from timing import median_ms
 
 THREADS = len(os.sched_getaffinity(0))
 MOST_ERROR = 2e-4
@@ -41,17 +40,6 @@ class Case:
     forms: dict[str, list[Any]]  # The model and its options, for each form that Kiln is given.
     image: Any
     peers: list[Callable[[], Any]]
-
-
-def median_ms(run: Callable[[], object]) -> float:
-    run()
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < 0.5:
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    time.sleep(0.1)  # Idle workers spin for a while, and would slow whoever runs next.
-    return statistics.median(times) * 1e3
 
 
 def case_of(name: str, folder: Path) -> Case:
@@ -84,7 +72,7 @@ def measure(name: str, options: argparse.Namespace, folder: Path) -> Iterator[bo
     rounds = [
         (
             {form: json.loads(kiln("bench", folder / form, *given, "--json"))["median_ms"] for form in case.forms},
-            min(map(median_ms, case.peers)),
+            min(median_ms(peer, seconds=0.5) for peer in case.peers),
         )
         for _ in range(options.rounds)
     ]
