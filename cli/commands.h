@@ -14,6 +14,7 @@ struct Options {
   std::vector<std::string> build_flags;  ///< The given options that only a build can follow.
 
   std::string plan_file;
+  std::string calibration;  ///< A folder or an archive of samples.
   std::string inputs_archive;
   std::vector<std::string> input_files;  ///< "NAME=FILE" or "FILE".
   std::string save_file;

@@ -22,10 +22,10 @@ struct BuildRequest {
 
 struct Option {
   /// Only a build can follow `model` and `build`. The others also apply to loading a plan.
-  enum class Kind : uint8_t { plugin, model, build, device, image };
+  enum class Kind : uint8_t { plugin, model, build, device, image, run };
   Kind kind;
   std::string_view name;
-  std::string_view form;  ///< An example of a value, or the choices.
+  std::string_view form;  ///< An example of a value, or the choices. Empty for a switch.
   std::string_view help;
   /// Fails if the text is no value for this option.
   void (*read)(const Option& option, const std::string& text, BuildRequest& request);

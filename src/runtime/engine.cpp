@@ -145,6 +145,7 @@ Engine::Engine(const PlanData& plan, const Tuning& tuning, std::shared_ptr<Devic
       tuning.schedule_digest != schedule_digest(state.schedule)) {
     throw UnusableTuning("its layers are fused in another way now");
   }
+  state.memory_limit = plan.options.memory_limit;
   state.checks.checks = state.schedule.input_checks;
   state.dims = dim_ranges(*plan.graph, plan.options);
   Bindings usual;
@@ -183,5 +184,6 @@ const std::vector<Port>& Engine::outputs() const { return variants_ ? variants_-
 const std::map<std::string, DimRange>& Engine::dims() const { return state_->dims; }
 size_t Engine::weight_bytes() const { return variants_ ? variants_->weight_bytes() : state_->weights->bytes(); }
 size_t Engine::missing_kernels() const { return state_->missing_kernels; }
+const LoadedPlan& Engine::loaded() const { return *state_; }
 
 }  // namespace kiln::runtime

@@ -22,6 +22,7 @@ class UnusableTuning : public Failure {
   explicit UnusableTuning(const std::string& why) : Failure(Fault::machine, why) {}
 };
 
+struct LoadedPlan;
 class Variants;
 class VaryingContext;
 
@@ -42,6 +43,8 @@ class Engine {
   size_t weight_bytes() const;
   /// How many of the tuning's kernels cannot run here, and have given way to the next in line.
   size_t missing_kernels() const;
+  /// With variants, that of the first.
+  const LoadedPlan& loaded() const;
 
  private:
   friend class Context;

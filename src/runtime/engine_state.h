@@ -33,6 +33,7 @@ struct LoadedPlan {
   std::vector<std::byte*> constants;               ///< For each buffer; null unless a kernel reads it unpacked.
   std::vector<std::vector<LoadedKernel>> kernels;  ///< For each group.
   size_t missing_kernels = 0;
+  size_t memory_limit = 0;
 
   /// With all its constants on the device. The kernel is null if it cannot run here.
   LoadedKernel load(size_t group, const Tuning::Pick& pick, const Chains& chains, const Bindings& usual);
