@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(kiln VERSION 0.1.0 LANGUAGES C CXX)
 
+option(KILN_COMMAND "Build the command, which needs libjpeg, libpng and zlib as archives" ON)
 option(KILN_TESTS "Build the tests" ON)
 option(KILN_PRECOMPILE "Compile the standard headers once, which shortens a clean build" OFF)
 option(KILN_BATCH "Compile the files of a folder together, which shortens a clean build" OFF)

@@ -4,9 +4,8 @@ VENV ?= .venv
 # TensorFlow has its own, since it pins the versions of protobuf and NumPy.
 TENSORFLOW_VENV ?= $(VENV)/tensorflow
 JOBS ?= $(shell nproc)
-# Where the benchmark's models are exported, and the runtimes that it compares with on the CPU.
+# Where the benchmark's models are exported.
 KILN_MODELS ?= $(abspath build/models)
-CPU_PEERS ?= onnxruntime
 
 KILN := $(abspath $(BUILD)/bin/kiln)
 PYTHON := $(VENV)/bin/python
@@ -14,9 +13,12 @@ SETUP := VENV=$(VENV) scripts/setup.sh
 COMPARE := $(PYTHON) bench/compare.py --kiln $(KILN) --models $(KILN_MODELS) --build-option=--timing-cache=build/bench/timings
 DEMO := examples/digits
 CXX_FILES = $(shell find cli examples include python src tests -regex '.*\.\(c\|cpp\|cu\|cuh\|h\|hpp\)')
+OLDEST_X86 := qemu-x86_64 -cpu Nehalem
+in_shards = seq 0 $$(($(JOBS) - 1)) | xargs -P0 -I% env GTEST_TOTAL_SHARDS=$(JOBS) GTEST_SHARD_INDEX=% $(1) \
+  --gtest_filter='Cpu.*' --gtest_brief=1
 export KILN KILN_MODELS
 
-.PHONY: all python demo test test-all lint format bench install clean
+.PHONY: all python demo test test-all test-emulated lint format bench install clean
 .NOTPARALLEL:
 
 all:
@@ -47,6 +49,19 @@ test-all: test
 	$(PYTHON) -m pytest -q -rs -m large
 	@VENV=$(TENSORFLOW_VENV) scripts/setup.sh tensorflow
 	$(TENSORFLOW_VENV)/bin/python -m pytest -q -rs tests/with_tensorflow
+	$(MAKE) test-emulated
+
+# On an x86 machine: the CPU's kernels on Arm, and on the oldest x86 processor that Kiln supports.
+test-emulated: all
+	@$(SETUP) emulated
+	ninja -C $(BUILD) -j$(JOBS) kernels_tests
+	$(OLDEST_X86) $(KILN) run $(DEMO)/digits.onnx --device cpu --input $(DEMO)/seven.png --labels $(DEMO)/labels.txt --json \
+	  | python3 $(DEMO)/check.py
+	$(call in_shards,$(OLDEST_X86) $(BUILD)/bin/kernels_tests)
+	@test -f build/arm64/build.ninja || cmake -S . -B build/arm64 -G Ninja --toolchain cmake/arm64.cmake \
+	  -DCMAKE_CXX_FLAGS=-O1 -DKILN_COMMAND=OFF -DKILN_PRECOMPILE=ON -DKILN_BATCH=ON
+	ninja -C build/arm64 -j$(JOBS) kernels_tests
+	$(call in_shards,qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm64/bin/kernels_tests)
 
 lint: python
 	@$(SETUP) lint
@@ -64,10 +79,11 @@ format:
 
 # The GPU's table is left as it is on a machine without one.
 bench: python
-	@$(SETUP) large
+	@$(SETUP) bench
 	rm -rf build/bench && mkdir -p build/bench
-	$(COMPARE) cpu --against $(CPU_PEERS) --rounds 9 --record build/bench/cpu.jsonl
+	$(COMPARE) cpu --rounds 9 --record build/bench/cpu.jsonl
 	$(PYTHON) bench/tables.py cpu build/bench/cpu.jsonl
+	PYTHONPATH=$(BUILD)/python $(PYTHON) bench/footprint.py --kiln $(KILN) --models $(KILN_MODELS)
 	$(PYTHON) bench/compare_applications.py --kiln $(KILN) --models $(KILN_MODELS)
 	PYTHONPATH=$(BUILD)/python $(PYTHON) bench/preprocessing.py cpu
 	@VENV=$(TENSORFLOW_VENV) scripts/setup.sh tensorflow

@@ -24,7 +24,10 @@ function(kiln_share_headers owner)
 endfunction()
 
 target_precompile_headers(kiln_core PRIVATE ${standard_headers})
-kiln_share_headers(kiln_core kiln kiln_library)
+kiln_share_headers(kiln_core kiln_library)
+if(KILN_COMMAND)
+  kiln_share_headers(kiln_core kiln)
+endif()
 
 if(KILN_TESTS)
   list(FILTER test_programs INCLUDE REGEX "_tests$")

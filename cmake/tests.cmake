@@ -1,5 +1,9 @@
 # One program for each folder of tests/ that holds *_test.cpp files: bin/core_tests, bin/graph_tests, and so on.
-find_package(GTest REQUIRED)
+if(CMAKE_CROSSCOMPILING)
+  add_subdirectory(/usr/src/googletest googletest EXCLUDE_FROM_ALL)  # The packaged library is for this machine.
+else()
+  find_package(GTest REQUIRED)
+endif()
 enable_testing()
 
 file(GLOB support_sources CONFIGURE_DEPENDS tests/support/*.cpp)

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing for one purpose, and touches neither apt nor the network if nothing is.
-#   scripts/setup.sh build|python|test|lint|large|tensorflow
+#   scripts/setup.sh build|python|test|lint|large|bench|emulated|tensorflow
 set -euo pipefail
 cd "$(dirname "$0")/.."
 venv=${VENV:-.venv}
@@ -71,11 +71,18 @@ case ${1:-} in
     python_packages test
     python_packages large
     ;;
+  bench)
+    scripts/setup.sh large
+    python_packages bench
+    ;;
+  emulated)
+    system_packages qemu-user g++-aarch64-linux-gnu googletest
+    ;;
   tensorflow)
     python_packages tensorflow
     ;;
   *)
-    echo "usage: $0 build|python|test|lint|large|tensorflow" >&2
+    echo "usage: $0 build|python|test|lint|large|bench|emulated|tensorflow" >&2
     exit 2
     ;;
 esac

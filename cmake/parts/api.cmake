@@ -1,18 +1,5 @@
-# What users get: the command, and the library with its examples.
+# The library, with its examples.
 kiln_sources(api)
-
-# The command is one file: it links the core and the decoders statically.
-foreach(name IN ITEMS jpeg png16 z)
-  find_library(KILN_STATIC_${name} lib${name}.a REQUIRED)
-  list(APPEND decoders ${KILN_STATIC_${name}})
-endforeach()
-file(GLOB command_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cli/*.cpp)
-add_executable(kiln ${command_sources})
-target_link_libraries(kiln PRIVATE kiln_core ${decoders})
-set_source_files_properties(cli/main.cpp cli/doctor.cpp PROPERTIES COMPILE_DEFINITIONS KILN_VERSION="${PROJECT_VERSION}")
-set_source_files_properties(cli/main.cpp cli/json.cpp cli/inspect.cpp cli/bench.cpp cli/run.cpp cli/answers.cpp
-                            cli/detections.cpp cli/folder.cpp PROPERTIES
-                            COMPILE_OPTIONS -O0)  # Nothing in them takes time, except compiling.
 
 file(GLOB abi_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/api/abi/*.cpp)
 set(exports ${PROJECT_SOURCE_DIR}/src/api/abi/exports.map)
@@ -31,5 +18,5 @@ foreach(example IN ITEMS classify detect)
   target_compile_options(${example} PRIVATE -O0)
 endforeach()
 
-install(TARGETS kiln kiln_library)
+install(TARGETS kiln_library)
 install(DIRECTORY include/kiln TYPE INCLUDE)
