@@ -59,7 +59,7 @@ void plan_attention(const Problem& problem, Passes& passes);
 void plan_conv(const Problem& problem, Passes& passes);
 void offer_conv(const Group& group, Machine& machine, Offers& offers);
 
-// winograd.cpp
+// winograd_offers.cpp
 void offer_winograd(const Group& group, Machine& machine, Offers& offers);
 
 // depthwise.cpp

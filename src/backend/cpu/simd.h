@@ -96,6 +96,8 @@ struct Simd {
     int64_t size = 0;  ///< m
     /// From 9 taps, each `from_stride` apart, to the points. `count` is a whole number of vectors.
     void (*filter)(const float* from, int64_t from_stride, float* points, int64_t point_stride, int64_t count);
+    /// The same for one row of the points, from vectors that each have their 9 taps side by side.
+    void (*filter_row)(int64_t row, const float* from, float* points, int64_t point_stride, int64_t count);
     /// Reads `pixels[y * (m + 2) + x] + shift`, and prefetches `ahead` of that. Each point gets whole vectors.
     void (*input)(const float* const* pixels, int64_t shift, int64_t ahead, int64_t channels, float* points,
                   int64_t point_stride);

@@ -1,8 +1,7 @@
-// 3 x 3 convolution by Winograd's method: input tiles go to (m + 2)² points, each point is a matrix product over the
-// channels, and the sums come back as m x m outputs. A dilated convolution is a plain one on each interleaved grid.
+#include "backend/cpu/winograd.h"
+
 #include <algorithm>
 
-#include "backend/cpu/gemm.h"
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/taps.h"
 
@@ -11,30 +10,19 @@ namespace {
 
 using Use = Workspace::Use;
 
-struct Variant {
-  Simd::Winograd transforms;
-  Panels panels;       ///< With a tap for each point.
-  int64_t most_tiles;  ///< In a block, which shares one pass over the weights.
-};
-
-/// The first output of each tile along an axis, grid by grid.
-Ints tile_starts(int64_t outputs, int64_t size, int64_t dilation) {
-  Ints starts;
-  for (int64_t grid = 0; grid < std::min(dilation, outputs); ++grid) {
-    for (int64_t at = grid; at < outputs; at += size * dilation) starts.push_back(at);
-  }
-  return starts;
-}
+/// Fewer would keep the filters' points in a nearer cache, but the sums would pass through memory more often.
+constexpr int64_t live_channels = 128;
 
 /// A task takes a block of tiles through a group of panels. If the blocks are enough to occupy the threads, it
 /// transforms its own input and takes all panels; otherwise an earlier pass has done that for everyone.
 class TiledConvolution {
  public:
-  TiledConvolution(const Problem& problem, const Variant& variant, const float* weights, Passes& passes)
+  TiledConvolution(const Problem& problem, const WinogradVariant& variant, const float* weights, Passes& passes)
       : simd_(&passes.simd()),
         transforms_(variant.transforms),
         panels_(variant.panels),
         weights_(weights),
+        live_(variant.live),
         x_(floats_along(problem.operands[0], 1, passes)),
         shape_(problem.destination.out.shape),
         dilation_(std::get<Conv>(problem.op).window.dilation),
@@ -51,14 +39,16 @@ class TiledConvolution {
     if (!shares && balanced <= tiles_) blocks_ = balanced;
     if (shares) blocks_ = std::max(blocks_, std::min(divide_up(threads, panels_.count()), tiles_));
     block_tiles_ = divide_up(tiles_, blocks_);
-    pitch_ = round_up(panels_.depth, 16) + (panels_.depth % 256 == 0 ? 16 : 0);
+    stretch_ = live_ ? even_piece(panels_.depth, live_channels, 16) : panels_.depth;
+    pitch_ = round_up(stretch_, 16) + (stretch_ % 256 == 0 ? 16 : 0);
     point_stride_ = (divide_up(block_tiles_ * pitch_, 16) | 1) * 16;
+    block_floats_ = divide_up(panels_.depth, stretch_) * panels_.taps * point_stride_;
     slice_ = even_piece(panels_.depth, passes.cache_bytes() / 8 / (panels_.width * 4), 16);
-    resident_ = panels_.floats() * 4 <= passes.cache_bytes() / 4;
-    if (shares) shared_ = passes.scratch_floats(blocks_ * panels_.taps * point_stride_);
+    resident_ = variant.stored_floats() * 4 <= passes.cache_bytes() / 4;
+    if (shares) shared_ = passes.scratch_floats(blocks_ * block_floats_);
     shares_ = shares;
-    spills_ =
-        shares || !resident_ || panels_.taps * block_tiles_ * (pitch_ + panels_.width) * 4 > passes.cache_bytes() / 2;
+    spills_ = shares || !resident_ ||
+              (block_floats_ + panels_.taps * block_tiles_ * panels_.width) * 4 > passes.cache_bytes() / 2;
   }
 
   void add_to(Passes& passes) const {
@@ -86,10 +76,10 @@ class TiledConvolution {
     return {image, ys_[line - image * std::ssize(ys_)], xs_[tile - line * std::ssize(xs_)]};
   }
   int64_t first_tile(int64_t block) const { return divide(tiles_ * block, blocks_); }
-  float* shared_points(int64_t block) const { return shared_ + block * panels_.taps * point_stride_; }
+  float* shared_points(int64_t block) const { return shared_ + block * block_floats_; }
 
   void run_block(int64_t block, Workspace& workspace) const {
-    auto* points = workspace.get<float>(Use::left, panels_.taps * point_stride_);
+    auto* points = workspace.get<float>(Use::left, block_floats_);
     transform_input(first_tile(block), first_tile(block + 1), points);
     for (int64_t panel = 0; panel < panels_.count(); ++panel) run_panel(block, points, panel, workspace);
   }
@@ -133,7 +123,11 @@ class TiledConvolution {
         }
         if (whole) inner_origin = origin;
       }
-      transforms_.input(pixels.data(), whole ? origin - inner_origin : 0, ahead, panels_.depth, points, point_stride_);
+      float* to = points;
+      for (int64_t channel = 0; channel < panels_.depth; channel += stretch_, to += panels_.taps * point_stride_) {
+        transforms_.input(pixels.data(), (whole ? origin - inner_origin : 0) + channel, ahead,
+                          std::min(stretch_, panels_.depth - channel), to, point_stride_);
+      }
     }
   }
 
@@ -146,13 +140,25 @@ class TiledConvolution {
     for (int64_t row = 0; row < rows; ++row) table[row] = points + row * pitch_;
 
     PanelProduct product{.left = table, .columns = width, .out_stride = width};
+    if (spills_) product.next_left = simd_->tile_rows[width / simd_->lanes] * pitch_;
+    if (live_) {
+      multiply_live(product, rows, panel, {sums, DType::f32, sum_stride}, workspace);
+    } else {
+      multiply_stored(product, rows, panel, {sums, DType::f32, sum_stride});
+    }
+    transform_output(first_tile(block), rows, panel, {sums, width}, sum_stride, workspace);
+  }
+
+  /// `sums` has a row for each point.
+  void multiply_stored(PanelProduct& product, int64_t rows, int64_t panel, const Patch& sums) const {
+    const int64_t width = product.columns;
     const Sweep sweep(*simd_, rows, width);
+
     const Simd::Shallow* shallow = find_shallow(*simd_, width, pitch_, rows);
     static constexpr std::array<int64_t, 16> adjacent{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    if (spills_) product.next_left = simd_->tile_rows[width / simd_->lanes] * pitch_;
     product.panel = weights_ + panels_.start_of(panel);
     for (int64_t point = 0; point < panels_.taps; ++point) {
-      product.out = sums + point * sum_stride;
+      product.out = static_cast<float*>(sums.at(point, 0).data);
       for (int64_t channel = 0; channel < panels_.depth; channel += slice_) {
         product.depth = std::min(slice_, panels_.depth - channel);
         product.shift = point * point_stride_ + channel;
@@ -161,14 +167,39 @@ class TiledConvolution {
         const float* next = product.panel + product.depth * width;
         product.next_panel = next == weights_ + panels_.floats() ? weights_ : next;
         if (shallow != nullptr) {
-          shallow->run(product, points + product.shift, adjacent.data(), rows);
+          shallow->run(product, product.left[0] + product.shift, adjacent.data(), rows);
         } else {
           sweep(product, resident_ ? 0 : product.depth * width);
         }
         product.panel = next;
       }
     }
-    transform_output(first_tile(block), rows, panel, {sums, width}, sum_stride, workspace);
+  }
+
+  /// Makes one row of the filters' points at a time, so that they are used while they are near.
+  void multiply_live(PanelProduct& product, int64_t rows, int64_t panel, const Patch& sums,
+                     Workspace& workspace) const {
+    const int64_t width = product.columns, side = transforms_.size + 2;
+    const int64_t filter_stride = stretch_ * width + 16;
+    auto* filters = workspace.get<float>(Use::right, side * filter_stride);
+    const Sweep sweep(*simd_, rows, width);
+    const float* taps = weights_ + panels_.start_of(panel) / panels_.taps * 9;
+    for (int64_t channel = 0; channel < panels_.depth; channel += stretch_) {
+      product.depth = std::min(stretch_, panels_.depth - channel);
+      product.cold_out = spills_ && channel == 0;
+      const int64_t floats = product.depth * width;
+      const bool last = channel + stretch_ >= panels_.depth && panel + 1 == panels_.count();
+      const int64_t share = resident_ ? 0 : round_up(divide_up(9 * floats, panels_.taps), 16);
+      for (int64_t point = 0; point < panels_.taps; ++point, product.shift += point_stride_) {
+        if (point % side == 0) transforms_.filter_row(point / side, taps, filters, filter_stride, floats);
+        product.panel = filters + point % side * filter_stride;
+        product.out = static_cast<float*>(sums.at(point, 0).data);
+        product.start = {channel == 0 ? nullptr : product.out, width};
+        product.next_panel = (last ? weights_ : taps + 9 * floats) + point * share;
+        sweep(product, share);
+      }
+      taps += 9 * floats;
+    }
   }
 
   /// Tiles that continue each other's lines go through the rest of the epilogue together.
@@ -219,19 +250,31 @@ class TiledConvolution {
   Simd::Winograd transforms_;
   Panels panels_;
   const float* weights_;
+  bool live_;
   Strided x_;
   Ints shape_, dilation_, before_, ys_, xs_;
   int64_t tiles_, blocks_;
   std::vector<float> zeros_;
   FusedEpilogue epilogue_;
-  int64_t block_tiles_ = 0, pitch_ = 0, point_stride_ = 0, slice_ = 0;
+  int64_t block_tiles_ = 0, block_floats_ = 0, pitch_ = 0, point_stride_ = 0, slice_ = 0;
+  int64_t stretch_ = 0;    ///< The channels of a point that lie together.
   bool resident_ = false;  ///< Whether the weights stay in the cache.
   bool spills_ = false;    ///< Whether a block's points and sums do not.
   bool shares_ = false;
-  float* shared_ = nullptr;  ///< [block][point][tile][channel]
+  float* shared_ = nullptr;  ///< [block][stretch][point][tile][channel]
 };
 
-void pack_filters(const Variant& variant, const Strided& from, float* to, Passes& passes) {
+}  // namespace
+
+Ints tile_starts(int64_t outputs, int64_t size, int64_t dilation) {
+  Ints starts;
+  for (int64_t grid = 0; grid < std::min(dilation, outputs); ++grid) {
+    for (int64_t at = grid; at < outputs; at += size * dilation) starts.push_back(at);
+  }
+  return starts;
+}
+
+void pack_filters(const WinogradVariant& variant, const Strided& from, float* to, Passes& passes) {
   const Simd* simd = &passes.simd();
   Ints offsets;
   for (const Ints& tap : tap_positions({3, 3})) offsets.push_back(tap_offset(from, tap));
@@ -247,83 +290,21 @@ void pack_filters(const Variant& variant, const Strided& from, float* to, Passes
       auto* taps = workspace.get<float>(Use::left, 9 * floats);
       std::fill_n(taps, 9 * floats, 0.F);
       pack_panel(*simd, piece, panel, filters.at(channel, 0), offsets, taps, workspace);
-      variant.transforms.filter(taps, floats, to + panels.start_of(panel) + channel * width, panels.depth * width,
-                                floats);
+      if (!variant.live) {
+        variant.transforms.filter(taps, floats, to + panels.start_of(panel) + channel * width, panels.depth * width,
+                                  floats);
+        continue;
+      }
+      float* vectors = to + 9 * (panels.start_of(panel) / panels.taps + channel * width);
+      for (int64_t at = 0; at < floats; at += panels.lanes) {
+        simd->copy(taps + at, floats, 1, vectors + 9 * at, panels.lanes, 1, 9, panels.lanes);
+      }
     }
   });
 }
 
-double estimate_cycles(const Group& group, const Variant& variant, const Machine& machine, const Bindings& sizes) {
-  const Ints shape = evaluate(group.output.shape, sizes);
-  const Ints& dilation = std::get<Conv>(group.op).window.dilation;
-  const Panels& panels = variant.panels;
-  const int64_t size = variant.transforms.size;
-  const int64_t tiles = shape[0] * std::ssize(tile_starts(shape[2], size, dilation[0])) *
-                        std::ssize(tile_starts(shape[3], size, dilation[1]));
-  if (tiles == 0) return 0;
-  const int64_t blocks = divide_up(tiles, variant.most_tiles);
-  const int64_t rows = divide_up(tiles, blocks);
-  Panels point = panels;
-  point.taps = 1;
-  const double products = static_cast<double>(blocks * panels.taps) * product_cycles(machine.simd, point, rows);
-
-  // What does not stay in the cache arrives at a few bytes a cycle.
-  const auto bytes = [](int64_t floats) { return 4 * static_cast<double>(floats); };
-  const double weights = bytes(panels.floats());
-  const double inputs = bytes(panels.taps * rows * panels.depth);
-  const double sums = bytes(panels.taps * rows * panels.width);
-  const auto cache = static_cast<double>(machine.cache_bytes);
-  const double spilled = std::clamp((inputs + sums + std::min(weights, cache / 2)) / cache - 0.75, 0.0, 1.0);
-  const double streamed = weights / memory_bytes_per_cycle +
-                          static_cast<double>(blocks - 1) * (weights > cache / 2 ? weights / 5 : 0) +
-                          spilled * inputs * static_cast<double>(blocks * panels.count()) / 5;
-  const auto vectors = static_cast<double>(
-      tiles * panels.taps * (divide_up(panels.depth, panels.lanes) + divide_up(panels.columns, panels.lanes)));
-  const double transforms = vectors * (4 + spilled * static_cast<double>(panels.lanes) / 2);
-  return std::max(products, streamed) + std::min(products, streamed) / 4 + transforms;
-}
-
-}  // namespace
-
-void offer_winograd(const Group& group, Machine& machine, Offers& offers) {
-  const auto* op = std::get_if<Conv>(&group.op);
-  if (op == nullptr || op->groups != 1 || op->window.size != Ints{3, 3} || op->window.stride != Ints{1, 1}) return;
-  const View& weights = group.operands[1];
-  const Ints shape = evaluate(weights.shape);
-  if (group.result_dtype() != DType::f32 || !weights.constant || shape[0] < 8 || shape[1] < 8) return;
-
-  const Simd& simd = machine.simd;
-  for (const Simd::Winograd& transforms : simd.winograd) {
-    // The error of the widest transform does not shrink with the depth, as a direct sum's does, but its gain does.
-    if (transforms.size > 4 && shape[1] < 32) continue;
-    const int64_t side = transforms.size + 2;
-    Ints widths = panel_vectors(simd, shape[0]);
-    widths.resize(std::min<size_t>(widths.size(), 2));
-    for (const int64_t vectors : widths) {
-      const Panels panels{simd.lanes, vectors * simd.lanes, side * side, shape[1], shape[0]};
-      for (const int64_t most_tiles : {24, 48, 120}) {
-        const Variant variant{transforms, panels, most_tiles};
-        const std::string format = strf("winograd{}_{}x{}", transforms.size, simd.tile_rows[vectors], panels.width);
-        const auto load = [=, &machine, &weights](Weights& store) -> Planner {
-          const auto pack = [&](const Strided& from, float* to, Passes& passes) {
-            pack_filters(variant, from, to, passes);
-          };
-          const float* packed = pack_constant(machine, store, weights, format, panels.floats(), pack);
-          return [=](const Problem& problem, Passes& passes) {
-            TiledConvolution(problem, variant, packed, passes).add_to(passes);
-          };
-        };
-        offers.push_back(
-            {.name = strf("{}_by{}", format, most_tiles),
-             .cycles = [=, &group,
-                        &machine](const Bindings& sizes) { return estimate_cycles(group, variant, machine, sizes); },
-             .load = load,
-             .packs_operand_1 = true,
-             .error_growth = static_cast<double>(int64_t{1} << transforms.size),
-             .grown_bytes = panels.floats() * 4});
-      }
-    }
-  }
+void add_winograd(const Problem& problem, const WinogradVariant& variant, const float* weights, Passes& passes) {
+  TiledConvolution(problem, variant, weights, passes).add_to(passes);
 }
 
 }  // namespace kiln::cpu

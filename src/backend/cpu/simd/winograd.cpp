@@ -141,6 +141,43 @@ void transform_filter(const float* from, int64_t from_stride, float* points, int
   }
 }
 
+/// What each of the three taps contributes to each point.
+template <int M>
+constexpr auto filter_matrix = [] {
+  constexpr auto& c = coefficients<M>;
+  std::array<std::array<float, 3>, M + 2> rows{};
+  rows[0][0] = c.weight[M / 2];
+  for (int k = 0; k < M / 2; ++k) {
+    rows[2 * k + 1] = {c.weight[k], c.weight[k] * c.power[k][1], c.weight[k] * c.power[k][2]};
+    rows[2 * k + 2] = {c.weight[k], -c.weight[k] * c.power[k][1], c.weight[k] * c.power[k][2]};
+  }
+  rows[M + 1][2] = 1;
+  return rows;
+}();
+
+template <int M>
+void transform_filter_row(int64_t row, const float* from, float* points, int64_t point_stride, int64_t count) {
+  const auto sweep = [&](const auto& column) KILN_INLINED {
+    for (int64_t at = 0; at < count; at += lanes, from += 9 * lanes) {
+      const Line<M + 2> line = filter_to_points<M>({column(from), column(from + lanes), column(from + 2 * lanes)});
+      KILN_UNROLL
+      for (int x = 0; x < M + 2; ++x) Whole::store(line[x], points + x * point_stride + at);
+    }
+  };
+  const std::array<float, 3>& shares = filter_matrix<M>[row];
+  const Vector top = all(shares[0]), middle = all(shares[1]), bottom = all(shares[2]);
+  if (row == 0) {
+    sweep([&](const float* taps) KILN_INLINED { return top * Whole::load(taps); });
+  } else if (row == M + 1) {
+    sweep([&](const float* taps) KILN_INLINED { return Whole::load(taps + 6 * lanes); });
+  } else {
+    sweep([&](const float* taps) KILN_INLINED {
+      const Vector ends = hn::MulAdd(bottom, Whole::load(taps + 6 * lanes), top * Whole::load(taps));
+      return hn::MulAdd(middle, Whole::load(taps + 3 * lanes), ends);
+    });
+  }
+}
+
 template <int M>
 void transform_input(const float* const* pixels, int64_t shift, int64_t ahead, int64_t channels, float* points,
                      int64_t point_stride) {
@@ -188,7 +225,8 @@ void transform_output(const WinogradTile& given) {
 }
 
 template <int M>
-constexpr Simd::Winograd transforms{M, transform_filter<M>, transform_input<M>, transform_output<M>};
+constexpr Simd::Winograd transforms{M, transform_filter<M>, transform_filter_row<M>, transform_input<M>,
+                                    transform_output<M>};
 
 }  // namespace
 
