@@ -131,8 +131,8 @@ def measure(case: str, options: argparse.Namespace, scratch: Path) -> dict[str, 
     report: dict[str, Any] = {}
     floor: dict[str, float] = {}
 
-    def ours() -> float:
-        report.update(json.loads(kiln("bench", plan, *machine, "--inputs", inputs, "--json")))
+    def ours(*more: str) -> float:
+        report.update(json.loads(kiln("bench", plan, *machine, "--inputs", inputs, "--json", *more)))
         return float(max(report["median_ms"], report["wall_ms"] if options.device == "cuda" else 0))
 
     if options.device == "cuda":
@@ -143,15 +143,21 @@ def measure(case: str, options: argparse.Namespace, scratch: Path) -> dict[str, 
         rival = f"PyTorch {torch.__version__} in FP16, compiled, as one CUDA graph"
         allowed = 2 * rows[0]["fp16_error"]
         best = min(row.get(key, np.inf) for row in rows for key in ("compiled_ms", "eager_graph_ms"))
-        rounds = [(ours(), best) for _ in range(options.rounds or 1)]
+        rounds = [(ours(), {"Peer": best}) for _ in range(options.rounds or 1)]
         operations, bandwidth = gpu_ceilings()
         moved = 1e6 * rows[0]["weights_mb"] + sum(x.nbytes for x in (*feed.values(), *want))
         floor["floor_ms"] = max(1e9 * rows[0]["gflop"] / operations, moved / bandwidth)
     else:
         rival = " and ".join(f"{peer} {importlib.metadata.version(peer)}" for peer in options.against.split(","))
-        allowed, peers = 2e-4, [CPU_PEERS[peer](source, feed) for peer in options.against.split(",")]
-        rounds = [(ours(), min(median_ms(peer) for peer in peers)) for _ in range(options.rounds or 5)]
-    lead, our_ms, peer_ms = sorted((theirs / mine, mine, theirs) for mine, theirs in rounds)[len(rounds) // 2]
+        allowed, peers = 2e-4, {peer: CPU_PEERS[peer](source, feed) for peer in options.against.split(",")}
+        rounds = [(ours(), {peer: median_ms(run) for peer, run in peers.items()}) for _ in range(options.rounds or 5)]
+        ours("--profile")
+        # The floor of a layer that is bound by arithmetic tells the peak rate.
+        peak = max(layer["flops"] / layer["floor_ms"] for layer in report["layers"] if layer["floor_ms"])
+        floor["peak_ms"] = sum(layer["flops"] for layer in report["layers"]) / peak
+    our_ms, peers_ms = sorted(rounds, key=lambda each: min(each[1].values()) / each[0])[len(rounds) // 2]
+    peer_ms = min(peers_ms.values())
+    lead = peer_ms / our_ms
     right = error <= allowed
     verdict = "" if right else f"  WRONG: {allowed:.1e} is allowed"
     print(
@@ -163,6 +169,7 @@ def measure(case: str, options: argparse.Namespace, scratch: Path) -> dict[str, 
         "case": case,
         "kiln_ms": our_ms,
         "peer_ms": peer_ms,
+        "peers_ms": peers_ms,
         "lead": lead,
         "build_s": build_s,
         "error": error,

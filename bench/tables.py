@@ -15,18 +15,24 @@ from pathlib import Path
 from typing import Any
 
 PAGE = Path(__file__).resolve().parent.parent / "docs/performance.md"
+TITLES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 
 
 def milliseconds(value: float) -> str:
     return f"{value:.3f}" if value < 10 else f"{value:.1f}"
 
 
+def times_of(row: dict[str, Any]) -> dict[str, float]:
+    """By the titles of their columns."""
+    limits = {title: row[key] for title, key in (("Floor", "floor_ms"), ("At peak", "peak_ms")) if key in row}
+    peers = {TITLES.get(name, name): time for name, time in row["peers_ms"].items()}
+    return {"Kiln": row["kiln_ms"], **peers, **limits}
+
+
 def line_of(row: dict[str, Any]) -> str:
     cells = [
         *row["case"].split(":"),
-        milliseconds(row["kiln_ms"]),
-        milliseconds(row["peer_ms"]),
-        *([milliseconds(row["floor_ms"])] if "floor_ms" in row else []),
+        *map(milliseconds, times_of(row).values()),
         f"{row['lead']:.2f}x",
         f"{row['build_s']:.1f}",
         f"{row['error']:.1e}" + ("" if row["right"] else " (wrong)"),
@@ -38,13 +44,12 @@ def line_of(row: dict[str, Any]) -> str:
 def table_of(rows: list[dict[str, Any]]) -> str:
     hardware, peers = (" and ".join(sorted({row[key] for row in rows})) for key in ("hardware", "peer"))
     leads = [row["lead"] for row in rows]
-    floors = "floor_ms" in rows[0]
+    times = [f"{title}, ms" for title in times_of(rows[0])]
     lines = [
         f"Measured on {hardware}, against {peers}.",
         "",
-        f"| Model | Batch | Kiln, ms | Peer, ms |{' Floor, ms |' * floors} Lead | Build, s | Relative error "
-        "| Arena / live peak |",
-        "|---|" + "--:|" * (7 + floors),
+        f"| Model | Batch | {' | '.join(times)} | Lead | Build, s | Relative error | Arena / live peak |",
+        "|---|" + "--:|" * (5 + len(times)),
         *map(line_of, rows),
         "",
         f"The geometric mean of the leads is {statistics.geometric_mean(leads):.2f}x; the least is {min(leads):.2f}x.",
