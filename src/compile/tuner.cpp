@@ -26,7 +26,10 @@ std::vector<Bindings> sizes_to_tune(const Graph& graph, const PlanOptions& optio
   std::vector<Bindings> all;
   for (const auto end : {&DimRange::usual, &DimRange::least, &DimRange::greatest}) {
     Bindings wanted;
-    for (const auto& [name, range] : ranges) wanted[name] = options.dims.contains(name) ? range.*end : range.usual;
+    for (const auto& [name, range] : ranges) {
+      const bool limited = options.dims.contains(name) && range.*end < any_size.greatest;
+      wanted[name] = limited ? range.*end : range.usual;
+    }
     if (std::optional<Bindings> sizes = runtime::nearest_valid_sizes(graph, ranges, wanted)) all.push_back(*sizes);
   }
   return all;
