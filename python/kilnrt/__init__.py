@@ -4,6 +4,8 @@ from . import _native
 from ._check import check
 from ._context import Context
 from ._device_array import DeviceArray
+from ._diff import diff
+from ._difference import Diff, Difference
 from ._engine import Engine, build, load
 from ._errors import CancelledError, Error, InputError, InternalError, MachineError
 from ._network import Network, Value
@@ -17,6 +19,8 @@ __all__ = [
     "CancelledError",
     "Context",
     "DeviceArray",
+    "Diff",
+    "Difference",
     "Engine",
     "Error",
     "Finding",
@@ -30,6 +34,7 @@ __all__ = [
     "Value",
     "build",
     "check",
+    "diff",
     "load",
 ]
 

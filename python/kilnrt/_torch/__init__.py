@@ -1,1 +1,1 @@
-"""From a PyTorch module to an ONNX file."""
+"""From a PyTorch module to an ONNX file, and why the two differ."""
