@@ -29,6 +29,13 @@ std::optional<Group> Chains::starting_at(size_t first, size_t count) const {
       return std::nullopt;
     }
   }
+  // A group may write over what an earlier one has finished with, but within one kernel nothing has finished.
+  for (size_t link = 1; link < count; ++link) {
+    const auto touches = [&](const Group& earlier) {
+      return std::ranges::count(earlier.views(), groups[link].output.buffer, &View::buffer) > 0;
+    };
+    if (std::ranges::any_of(groups.first(link), touches)) return std::nullopt;
+  }
   Group chain = groups.back();
   chain.origin = {};
   for (const Group& group : groups) chain.origin = merged(chain.origin, group.origin);

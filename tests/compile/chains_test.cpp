@@ -2,6 +2,8 @@
 #include <algorithm>
 
 #include "compile/tuner.h"
+#include "optimize/lower.h"
+#include "runtime/chains.h"
 #include "support/networks.h"
 #include "support/simulated_device.h"
 
@@ -49,6 +51,16 @@ TEST_F(Chained, WhatOthersReadIsWritten) {
   output(stage(inner, 16));
   device->chain_kernels = {lasting("both", 12)};
   EXPECT_EQ(kernels(), "both alone");
+}
+
+TEST_F(Chained, NoChainWritesOverWhatItReads) {
+  const Value halves = stage(input({1, 8, 4, 4}), 16);
+  const Value changed = stage(stage(slice(halves, 1, 8, 8)));
+  output(stage(concat({slice(halves, 1, 0, 8), changed}, 1)));
+  const Schedule schedule = lower(*graph, {.channels_last_io = true});
+  ASSERT_EQ(schedule.groups.at(2).output.buffer, schedule.groups[1].operands[0].buffer);
+  EXPECT_TRUE(runtime::Chains(schedule).starting_at(0, 2));
+  EXPECT_FALSE(runtime::Chains(schedule).starting_at(1, 2));
 }
 
 TEST_F(Chained, AFlawInAnEarlierLinkIsFound) {
