@@ -45,8 +45,8 @@ function(kiln_sources)
   endforeach()
 endfunction()
 
-kiln_sources(core graph plugin reference import import/darknet import/onnx import/tensorflow optimize optimize/rules
-             optimize/lowering backend plan compile runtime image diagnose)
+kiln_sources(core graph plugin reference import import/darknet import/fallback import/onnx import/tensorflow optimize
+             optimize/rules optimize/lowering backend plan compile runtime image diagnose)
 
 # Parts with build rules of their own.
 file(GLOB parts CONFIGURE_DEPENDS cmake/parts/*.cmake)

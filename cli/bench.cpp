@@ -5,6 +5,7 @@
 #include "console.h"
 #include "json.h"
 #include "names.h"
+#include "page.h"
 #include "prepare.h"
 
 namespace kiln::cli {
@@ -117,7 +118,8 @@ void bench_command(const Options& options, const Log& log) {
   const runtime::MemoryUse memory = context->memory();
   const size_t memory_bytes = memory.weights + memory.arena + memory.ports;
   std::vector<LayerProfile> layers;
-  if (options.profile) layers = api::at_place(options.file, [&] { return context->profile(); });
+  const bool profiles = options.profile || !options.html_file.empty();
+  if (profiles) layers = api::at_place(options.file, [&] { return context->profile(); });
   const Device& device = context->engine().device();
 
   Json::Members shapes;
@@ -128,22 +130,24 @@ void bench_command(const Options& options, const Log& log) {
     inputs.push_back(strf("{} {}", port.name, Type{port.type.dtype, to_shape(shape)}.text()));
   }
 
+  Json::Members report{{"device", device.id()},
+                       {"hardware", device.description()},
+                       {"shapes", Json::object(shapes)},
+                       {"runs", timing.runs},
+                       {"median_ms", timing.percentile(0.5)},
+                       {"p90_ms", timing.percentile(0.9)},
+                       {"p99_ms", timing.percentile(0.99)},
+                       {"wall_ms", timing.wall_ms},
+                       {"enqueue_ms", timing.enqueue_ms},
+                       {"runs_per_second", 1e3 / timing.wall_ms},
+                       {"memory_bytes", memory_bytes},
+                       {"weight_bytes", memory.weights},
+                       {"arena_bytes", memory.arena},
+                       {"live_peak_bytes", memory.live_peak},
+                       {"slice", memory.slice}};
+  if (profiles) report.emplace_back("layers", Json::list(layers, layer_json));
+  write_page(options, "bench", Json::object(report));
   if (options.json) {
-    Json::Members report{{"device", device.id()},
-                         {"hardware", device.description()},
-                         {"shapes", Json::object(shapes)},
-                         {"runs", timing.runs},
-                         {"median_ms", timing.percentile(0.5)},
-                         {"p90_ms", timing.percentile(0.9)},
-                         {"p99_ms", timing.percentile(0.99)},
-                         {"wall_ms", timing.wall_ms},
-                         {"enqueue_ms", timing.enqueue_ms},
-                         {"runs_per_second", 1e3 / timing.wall_ms},
-                         {"memory_bytes", memory_bytes},
-                         {"weight_bytes", memory.weights},
-                         {"arena_bytes", memory.arena},
-                         {"live_peak_bytes", memory.live_peak}};
-    if (options.profile) report.emplace_back("layers", Json::list(layers, layer_json));
     print_line(Json::object(report).text());
     return;
   }

@@ -1,5 +1,6 @@
 #include "commands.h"
 #include "console.h"
+#include "inspect_plan.h"
 #include "json.h"
 #include "prepare.h"
 
@@ -18,7 +19,11 @@ void build_command(const Options& options, const Log& log) {
 
   const auto target = [](const Tuning& tuning) { return strf("{} {}", tuning.kind, tuning.architecture); };
   if (options.json) {
-    print_line(Json::object({{"plan", options.plan_file}, {"bytes", size}, {"seconds", clock.seconds()}}).text());
+    print_line(Json::object({{"plan", options.plan_file},
+                             {"bytes", size},
+                             {"seconds", clock.seconds()},
+                             {"pieces", pieces_json(pieces_of(plan))}})
+                   .text());
   } else {
     print_line(strf("{}: {} for {}, built in {:.1f} s", options.plan_file, describe_bytes(size),
                     join(plan.tunings, " and ", target), clock.seconds()));

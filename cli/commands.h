@@ -20,9 +20,14 @@ struct Options {
   std::string save_file;
   std::string labels_file;
   std::string draw_folder;
+  std::string html_file;
+  std::string expect_file;
+  std::string image_file;
+  std::string reduce_file;
   double seconds = 1;
   bool profile = false;
   bool show_graph = false;
+  bool show_tensors = false;
   bool json = false;
 };
 
@@ -33,6 +38,7 @@ void build_command(const Options& options, const Log& log);
 void run_command(const Options& options, const Log& log);
 void bench_command(const Options& options, const Log& log);
 void check_command(const Options& options, const Log& log);
+void diff_command(const Options& options, const Log& log);
 void inspect_command(const Options& options, const Log& log);
 void doctor_command(const Options& options, const Log& log);
 

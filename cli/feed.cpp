@@ -41,7 +41,7 @@ GivenInput read_folder(const std::string& path, const Port& port, const Options&
   if (!options.save_file.empty())
     fail("{}: is a folder, whose results are printed as JSON lines; leave --save out", path);
   GivenInput given{.file = path, .folder_files = pictures_in(path, options.draw_folder)};
-  const int64_t batch = port.type.rank() == 4 ? std::max<int64_t>(port.type.shape[0].bounds().least, 1) : 1;
+  const int64_t batch = api::least_batch(port);
   std::optional<Failure> first_failure;
   for (const std::string& file : given.folder_files) {
     try {

@@ -1,40 +1,17 @@
+#include <algorithm>
 #include <map>
 
 #include "commands.h"
 #include "console.h"
 #include "import/tensorflow/tensorflow.h"
+#include "inspect_plan.h"
 #include "json.h"
-#include "names.h"
 #include "optimize/simplify.h"
 #include "prepare.h"
 #include "runtime/scheduling.h"
 
 namespace kiln::cli {
 namespace {
-
-/// Each part is given in both forms, and shown in the one that was asked for.
-class Report {
- public:
-  explicit Report(bool as_json) : as_json_(as_json) {}
-
-  void add(const std::string& key, const Json& json, const std::string& heading, const std::vector<Row>& rows = {},
-           std::string_view alignment = "ll") {
-    members_.emplace_back(key, json);
-    if (!heading.empty()) show(heading, rows, alignment);
-  }
-  void show(const std::string& heading, const std::vector<Row>& rows, std::string_view alignment) const {
-    if (as_json_) return;
-    print_line(heading);
-    print_table(rows, alignment, "  ");
-  }
-  void finish() const {
-    if (as_json_) print_line(Json::object(members_).text());
-  }
-
- private:
-  bool as_json_;
-  Json::Members members_;
-};
 
 void report_ports(Report& report, const std::string& role, const std::vector<Port>& ports) {
   std::vector<Row> rows;
@@ -85,53 +62,28 @@ void report_contents(Report& report, const Graph& graph) {
   report.add("weight_bytes", bytes, strf("weights: {} values, {}", parameters, describe_bytes(bytes)));
 }
 
-void report_options(Report& report, const PlanData& plan) {
-  const PlanOptions& options = plan.options;
-  std::vector<Row> rows{{"precision", std::string(name_of(options.precision))},
-                        {"io-type", options.half_io ? "f16" : "model"},
-                        {"io-layout", options.channels_last_io ? "nhwc" : "model"},
-                        {"effort", strf("{}", options.effort)},
-                        {"kernels", options.vendor_libraries ? "all" : "generated"}};
-  for (const auto& [name, range] : options.dims) {
-    rows.push_back({"dim " + name, strf("{}:{}:{}", range.least, range.usual, range.greatest)});
+/// What stops a build or a load does not stop the rest of the report, unless options were given for that.
+void unless_it_fails(Report& report, const Options& options, const std::function<void()>& work) {
+  try {
+    api::at_place(options.file, work);
+  } catch (const Failure& failure) {
+    if (!options.build_flags.empty() || !options.request.import.shapes.empty() || failure.fault() == Fault::cancelled)
+      throw;
+    report.add("memory_obstacle", failure.what(), strf("memory: not known, since {}", failure.what()));
   }
-  for (const auto& [key, value] : plan.metadata) rows.push_back({key, value});
-  Json::Members members;
-  for (const Row& row : rows) members.emplace_back(row[0], row[1]);
-  report.add("options", Json::object(members), "options:", rows);
 }
 
-void report_tunings(Report& report, const PlanData& plan) {
-  std::vector<Json> tunings;
-  for (const Tuning& tuning : plan.tunings) {
-    Schedule schedule = runtime::schedule_for(*plan.graph, plan.options, tuning.kind);
-    const bool current =
-        runtime::schedule_digest(schedule) == tuning.schedule_digest && schedule.groups.size() == tuning.picks.size();
-    if (!current) schedule.groups.clear();
-    std::vector<Row> rows{{"op", "output", "kernels", "nodes"}};
-    std::vector<Json> groups;
-    for (const Group& group : schedule.groups) {
-      const std::vector<Tuning::Pick>& picks = tuning.picks[groups.size()];
-      const auto kernel = [](const Tuning::Pick& pick) {
-        return pick.covers == 1 ? pick.kernel : strf("{} (with the next {})", pick.kernel, pick.covers - 1);
-      };
-      const std::string output = Type{group.output.dtype, group.output.shape}.text();
-      rows.push_back({std::string(name_of(group.op)), output, join(picks, " | ", kernel), short_name(group.origin)});
-      groups.push_back(Json::object({{"nodes", node_names(group.origin)},
-                                     {"op", name_of(group.op)},
-                                     {"output", output},
-                                     {"kernels", Json::list(picks, kernel)}}));
-    }
-    if (!current) rows = {{"made by another version of Kiln, so it is made again when the plan is loaded"}};
-    report.show(strf("{} layers for {} {}, {}:", tuning.picks.size(), tuning.kind, tuning.architecture,
-                     tuning.device.empty() ? "chosen without timing" : "timed on " + tuning.device),
-                rows, "llll");
-    tunings.push_back(Json::object({{"kind", tuning.kind},
-                                    {"architecture", tuning.architecture},
-                                    {"timed_on", tuning.device},
-                                    {"layers", Json::list(groups)}}));
-  }
-  report.add("tunings", Json::list(tunings), "");
+/// A model's kernels are timed only if that is asked for.
+void report_build(Report& report, const ModelSource& source, const Options& options, const Log& log) {
+  api::BuildRequest request = options.request;
+  if (std::ranges::count(options.build_flags, "--effort") == 0) request.settings.options.effort = 0;
+  const bool in_full = !options.html_file.empty() || !options.build_flags.empty();
+  request.import.only_structure = options.calibration.empty();
+  const Log quiet{.on_progress = log.on_progress};
+  const PlanData plan =
+      api::build_network(import_model(source, request.import, quiet), source, request, in_full ? log : quiet);
+  if (in_full) report_plan(report, plan);
+  report_memory(report, plan, options, quiet);
 }
 
 /// A TensorFlow graph is inspected to learn which options it needs, so its likely ends show even if the import fails.
@@ -157,7 +109,7 @@ std::unique_ptr<Graph> report_model(Report& report, const ModelSource& source, c
 }  // namespace
 
 void inspect_command(const Options& options, const Log& log) {
-  const ModelSource source = ModelSource::from_file(options.file);
+  const ModelSource source = open_source(options.file, options.html_file);
   Report report(options.json);
   const auto report_graph = [&](const Graph& graph) { report.add("graph", graph.text(), "graph:\n" + graph.text()); };
   if (looks_like_plan(source.bytes.view())) {
@@ -169,16 +121,17 @@ void inspect_command(const Options& options, const Log& log) {
     report_ports(report, "outputs",
                  plan.graph->question ? passed_ports(api::outputs_of(*plan.graph), plan.options) : schedule.outputs);
     report_contents(report, *plan.graph);
-    report_options(report, plan);
-    report_tunings(report, plan);
+    report_plan(report, plan);
+    unless_it_fails(report, options, [&] { report_memory(report, plan, options, {.on_progress = log.on_progress}); });
     if (options.show_graph) report_graph(*plan.graph);
   } else if (const std::unique_ptr<Graph> graph = report_model(report, source, options, log)) {
     report_ports(report, "inputs", api::inputs_of(*graph));
     report_ports(report, "outputs", api::outputs_of(*graph));
     report_contents(report, *graph);
     if (options.show_graph) report_graph(*api::at_place(source.name, [&] { return simplify(*graph, log); }));
+    unless_it_fails(report, options, [&] { report_build(report, source, options, log); });
   }
-  report.finish();
+  report.finish(options);
 }
 
 }  // namespace kiln::cli

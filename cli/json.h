@@ -1,6 +1,7 @@
 // JSON for writing only. It keeps nlohmann's header, which is slow to compile, in one file.
 #pragma once
 
+#include <cmath>
 #include <concepts>
 #include <string>
 #include <string_view>
@@ -22,6 +23,7 @@ class Json {
   Json(double number);
   Json(std::integral auto number) : text_(strf("{}", number)) {}
 
+  static Json null() { return {std::nan("")}; }
   static Json object(const Members& members);
 
   template <class Range, class Convert>

@@ -8,6 +8,9 @@
 
 #include "commands.h"
 #include "console.h"
+#include "prepare.h"
+#include "providers.h"
+#include "samples.h"
 
 namespace kiln::cli {
 namespace {
@@ -16,7 +19,7 @@ constexpr int exit_problem_found = 1;
 constexpr int exit_bad_input = 2;
 constexpr int exit_machine_fault = 3;
 constexpr double most_seconds = 86400;
-constexpr std::string_view command_names = "build, run, bench, check, inspect or doctor";
+constexpr std::string_view command_names = "build, run, bench, check, diff, inspect or doctor";
 
 using Kind = api::Option::Kind;
 
@@ -46,21 +49,36 @@ void add_input_options(CLI::App& command, Options& options) {
                   [&options](const std::string& text) { options.input_files.push_back(text); });
 }
 
+void add_page_option(CLI::App& command, const char* help, Options& options) {
+  add_file_option(command, "--html", "FILE", help, options.html_file);
+}
+
 /// Adds the library's options up to those of the kind `last`.
 void add_request_options(CLI::App& command, Options& options, Kind last) {
-  constexpr std::array headings = {"Model options", "Model options", "Build options", "Device options",
-                                   "Image options (value = (pixel * scale - mean) / std; kept in the plan)"};
+  constexpr std::array headings = {"Model options",
+                                   "Model options",
+                                   "Build options",
+                                   "Device options",
+                                   "Image options (value = (pixel * scale - mean) / std; kept in the plan)",
+                                   "Run options"};
   for (const api::Option& option : api::all_options()) {
     if (option.kind > last) continue;
     const std::string flag = strf("--{}", option.name);
     // With a plan, --shape still gives the shape of raw or random inputs.
     const bool needs_build = option.kind != Kind::plugin && option.kind <= Kind::build && option.name != "shape";
-    add_text_option(command, flag, option.form, option.help, [=, &option, &options](const std::string& text) {
+    const auto read = [=, &option, &options](const std::string& text) {
       option.read(option, text, options.request);
       if (needs_build && std::ranges::count(options.build_flags, flag) == 0) options.build_flags.push_back(flag);
-    })->group(headings.at(static_cast<size_t>(option.kind)));
+    };
+    CLI::Option* added = option.form.empty() ? command.add_flag_callback(
+                                                   flag, [read] { read("1"); }, std::string(option.help))
+                                             : add_text_option(command, flag, option.form, option.help, read);
+    added->group(headings.at(static_cast<size_t>(option.kind)));
   }
-  command.add_flag("--no-fallback")->description("Refuse an operator that Kiln lacks")->group(headings[0]);
+  if (last < Kind::build) return;
+  add_file_option(command, "--calibrate", "DIR|IN.npz", "Samples that show which tensors FP16 cannot hold",
+                  options.calibration)
+      ->group(headings[2]);
 }
 
 void parse_and_run(int argc, char** argv) {
@@ -93,11 +111,12 @@ void parse_and_run(int argc, char** argv) {
   add_file_option(run, "--labels", "FILE", "Name the classes; one label a line", options.labels_file);
   add_file_option(run, "--draw", "FOLDER", "Write each image there with a detector's boxes", options.draw_folder);
   add_input_options(run, options);
-  add_request_options(run, options, Kind::image);
+  add_request_options(run, options, Kind::run);
 
   CLI::App& bench =
       command("bench", "Time a model or a plan; inputs not given are random", "MODEL|PLAN", bench_command);
   bench.add_flag("--profile", options.profile, "Also time each layer");
+  add_page_option(bench, "Write a page with each layer's time against its floor", options);
   bench.add_option("--seconds", options.seconds, "How long to measure; default 1")->type_name("S");
   add_input_options(bench, options);
   add_request_options(bench, options, Kind::image);
@@ -106,9 +125,22 @@ void parse_and_run(int argc, char** argv) {
       command("check", "List what Kiln cannot run in a model, and export mistakes", "MODEL", check_command);
   add_request_options(check, options, Kind::model);
 
+  CLI::App& diff = command("diff", "Find where and why an engine's results differ; inputs not given are random",
+                           "MODEL", diff_command);
+  add_file_option(diff, "--expect", "OUT.npz", "Outputs or inner tensors to compare too, keyed by name",
+                  options.expect_file);
+  add_file_option(diff, "--image", "FILE", "The image that your code made the input of", options.image_file);
+  add_file_option(diff, "--reduce", "SMALL.onnx", "Write the smallest model with the fault, and SMALL.npz",
+                  options.reduce_file);
+  diff.add_flag("--tensors", options.show_tensors, "List every tensor");
+  add_page_option(diff, "Write a page with the error by depth", options);
+  add_input_options(diff, options);
+  add_request_options(diff, options, Kind::image);
+
   CLI::App& inspect = command("inspect", "Show what a model or a plan holds", "MODEL|PLAN", inspect_command);
   inspect.add_flag("--graph", options.show_graph, "Also print the simplified graph");
-  add_request_options(inspect, options, Kind::model);
+  add_page_option(inspect, "Write a page with the fused graph, its precisions and kernels", options);
+  add_request_options(inspect, options, Kind::image);
 
   command("doctor", "Show the processor, the GPU, its libraries, and what to install", nullptr, doctor_command);
 
@@ -126,6 +158,12 @@ void parse_and_run(int argc, char** argv) {
   if (std::isnan(options.seconds) || options.seconds < 0 || options.seconds > most_seconds) {
     fail("--seconds is from 0 to {}, not {}", most_seconds, options.seconds);
   }
+  if (!options.html_file.empty()) check_destination(options.html_file, options);
+  if (!options.calibration.empty()) {
+    options.build_flags.emplace_back("--calibrate");
+    options.request.settings.samples = read_samples(options.calibration, options.request.import);
+  }
+  register_providers();
   chosen(options, console_log(verbose ? Severity::debug : quiet ? Severity::error : Severity::info));
 }
 

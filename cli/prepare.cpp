@@ -4,6 +4,8 @@
 
 #include "compile/load.h"
 #include "core/files.h"
+#include "diagnose/first_nan.h"
+#include "diagnose/pixels.h"
 #include "feed.h"
 #include "folder.h"
 #include "runtime/scheduling.h"
@@ -130,6 +132,7 @@ PlanAndInputs open_plan_file(const ModelSource& source, const Options& options, 
                              const OutputCheck& check_outputs) {
   refuse_build_flags(options);
   PlanData plan = read_plan(source.bytes, source.name);
+  plan.plugins = options.request.import.plugins;
   for (const auto& [key, value] : options.request.preprocessing) plan.metadata[key] = value;
   const std::vector<Port> inputs = passed_ports(api::inputs_of(*plan.graph), plan.options);
   Feed feed = checked_feed(options, inputs, missing);
@@ -160,7 +163,10 @@ PlanAndInputs build_for_feed(const ModelSource& source, const Options& options, 
       if (const auto name = type.shape[axis].symbol_name()) sizes.erase(*name);
     }
   }
-  for (const auto& [name, size] : sizes) chosen.dims.emplace(name, DimRange{size, size, size});
+  for (const auto& [name, size] : sizes) {  // Samples may have other sizes.
+    chosen.dims.emplace(name,
+                        request.settings.samples ? DimRange{1, size, any_size.greatest} : DimRange{size, size, size});
+  }
   PlanData plan = api::build_network(*graph, source, request, log);
   DeviceRequest device = request.settings.device;
   if (device.device == "auto") device.device = plan.tunings.at(0).kind;  // The build has chosen, and said so.
@@ -178,7 +184,8 @@ void refuse_to_replace(const std::string& source, const std::string& destination
 
 /// An `--input` is listed under every path that it could mean.
 std::vector<std::string> files_read(const Options& options) {
-  std::vector<std::string> paths{options.file, options.inputs_archive, options.labels_file};
+  std::vector<std::string> paths{options.file,        options.inputs_archive, options.labels_file,
+                                 options.calibration, options.expect_file,    options.image_file};
   for (const std::string& text : options.input_files) {
     paths.push_back(text);
     for (size_t sign = text.find('='); sign != std::string::npos; sign = text.find('=', sign + 1)) {
@@ -191,7 +198,8 @@ std::vector<std::string> files_read(const Options& options) {
 }  // namespace
 
 Prepared prepare(const Options& options, MissingInputs missing, const Log& log, const OutputCheck& check_outputs) {
-  const ModelSource source = open_source(options.file, options.save_file);
+  const ModelSource source =
+      open_source(options.file, options.save_file.empty() ? options.html_file : options.save_file);
   const PlanAndInputs opened = looks_like_plan(source.bytes.view())
                                    ? open_plan_file(source, options, missing, check_outputs)
                                    : build_for_feed(source, options, missing, check_outputs, log);
@@ -199,6 +207,7 @@ Prepared prepare(const Options& options, MissingInputs missing, const Log& log, 
     const PlanData& plan = opened.plan;
     const auto engine = load_engine(plan, opened.device, options.request.settings.timing_cache, log);
     Prepared ready{std::make_unique<runtime::Context>(engine), opened.pictures, plan.metadata.contains("detector")};
+    if (options.request.find_nan) ready.context->observe(stop_at_first_nan);
     for (size_t index = 0; index < opened.values.size(); ++index) {
       const GivenInput& value = opened.values[index];
       if (value.array) {
@@ -211,6 +220,23 @@ Prepared prepare(const Options& options, MissingInputs missing, const Log& log, 
     }
     return ready;
   });
+}
+
+GivenTensors given_tensors(const Graph& graph, const Metadata& metadata, const Options& options) {
+  const PlanOptions& chosen = options.request.settings.options;
+  const std::vector<Port> inputs = passed_ports(api::inputs_of(graph), chosen);
+  const Feed feed = read_feed(options, inputs);
+  const std::vector<GivenInput> values = checked_values(graph, chosen, metadata, feed, options.file, {});
+  GivenTensors given{.sizes = given_sizes(feed, inputs, chosen)};
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const GivenInput& value = values[index];
+    const Port& port = inputs[index];
+    if (!feed.contains(index)) given.made_up.push_back(port.name);
+    given.tensors[port.name] = value.array ? *value.array
+                                           : diagnose::preprocessed(pixels_of(value.pictures), port.type,
+                                                                    preprocessing_for(value, port, metadata, chosen));
+  }
+  return given;
 }
 
 std::vector<Port> passed_ports(std::vector<Port> ports, const PlanOptions& options) {

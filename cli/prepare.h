@@ -37,6 +37,15 @@ struct Prepared {
 /// Loads the plan, or builds the model for the sizes of the given inputs, and sets every input.
 Prepared prepare(const Options& options, MissingInputs missing, const Log& log, const OutputCheck& check_outputs = {});
 
+struct GivenTensors {
+  std::map<std::string, Tensor> tensors;
+  std::vector<std::string> made_up;
+  Bindings sizes;  ///< Of the open dimensions that the given ones settle.
+};
+
+/// Every input as a tensor: images are preprocessed, and what is missing is random.
+GivenTensors given_tensors(const Graph& graph, const Metadata& metadata, const Options& options);
+
 /// With the types and the order of axes that the options give the caller.
 std::vector<Port> passed_ports(std::vector<Port> ports, const PlanOptions& options);
 

@@ -29,4 +29,19 @@ endforeach()
 add_executable(fuzz_server EXCLUDE_FROM_ALL tests/fuzz/server.cpp tests/fuzz/shake.cpp)
 target_link_libraries(fuzz_server PRIVATE kiln_core)
 
-add_custom_target(tests DEPENDS ${test_programs} fuzz_server)
+# A diff with faults planted in Kiln itself, for the Python tests and the benchmark.
+add_executable(planted_diff EXCLUDE_FROM_ALL tests/diagnose/program/main.cpp tests/diagnose/planting.cpp)
+target_include_directories(planted_diff PRIVATE tests)
+target_link_libraries(planted_diff PRIVATE kiln_core)
+
+add_custom_target(tests DEPENDS ${test_programs} fuzz_server planted_diff)
+
+# Libraries of plugins for the Python tests: the one to use, a later version of it, and one for another ABI.
+foreach(kind IN ITEMS assorted later other_abi)
+  add_library(${kind}_plugins MODULE EXCLUDE_FROM_ALL tests/python/plugins/assorted.cpp)
+  target_include_directories(${kind}_plugins PRIVATE include)
+  target_compile_options(${kind}_plugins PRIVATE -O0)
+  add_dependencies(tests ${kind}_plugins)
+endforeach()
+target_compile_definitions(later_plugins PRIVATE VERSION=2)
+target_compile_definitions(other_abi_plugins PRIVATE OTHER_ABI)

@@ -25,7 +25,7 @@ set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)  #
 if(SKBUILD)
   install(TARGETS kilnrt DESTINATION kilnrt COMPONENT python)
   install(TARGETS kiln_library LIBRARY DESTINATION kilnrt COMPONENT python NAMELINK_SKIP)
-  install(TARGETS kiln DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
+  install(TARGETS kiln DESTINATION kilnrt COMPONENT python)
 else()
   set_target_properties(kilnrt PROPERTIES EXCLUDE_FROM_ALL ON)
   # Links, so that an edit needs no build.

@@ -3,7 +3,8 @@
  * - A function that can fail returns a status, and leaves its results alone if it does. kiln_last_error() says why.
  * - Every struct starts with its own `size`, which the caller sets to its sizeof, so that fields can be added.
  * - Text is UTF-8. `options` are those of the command line without the dashes, as names and values that end in NULL:
- *   {"precision", "fp16", "dim", "batch=1:8:32", NULL}. Both `options` and `logger` may be NULL.
+ *   {"precision", "fp16", "dim", "batch=1:8:32", NULL}. A switch has the value "1" or "0". Both `options` and `logger`
+ *   may be NULL.
  * - Handles may be destroyed in any order. Threads may share one as long as they all pass it as const.
  */
 #ifndef KILN_KILN_H
@@ -92,8 +93,8 @@ typedef struct kiln_tensor {
 
 typedef struct kiln_network kiln_network;
 
-/* These take the options shape, output, set and weights. The files must not change while the network or its plans
- * live. */
+/* These take the options shape, output, set, weights, plugin and no-fallback. The files must not change while the
+ * network or its plans live. */
 KILN_API kiln_status kiln_network_load(const char* path, const char* const* options, const kiln_logger* logger,
                                        kiln_network** network);
 /* Copies the bytes. */
@@ -205,7 +206,7 @@ KILN_API void kiln_plan_destroy(kiln_plan* plan);
 
 typedef struct kiln_engine kiln_engine;
 
-/* Takes the device options, and image options that replace the plan's. */
+/* Takes the device options, find-nan, and image options that replace the plan's. */
 KILN_API kiln_status kiln_engine_create(const kiln_plan* plan, const char* const* options, const kiln_logger* logger,
                                         kiln_engine** engine);
 KILN_API void kiln_engine_destroy(kiln_engine* engine);

@@ -1,288 +1,20 @@
 // Kiln for C++20: values over the C ABI of kiln.h, where each function is described. Failures throw kiln::Error.
 #pragma once
 
-#include <array>
-#include <charconv>
-#include <concepts>
 #include <cstddef>
-#include <exception>
-#include <functional>
-#include <map>
 #include <memory>
-#include <optional>
 #include <ranges>
 #include <span>
-#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "kiln/detail.hpp"
 #include "kiln/kiln.h"
+#include "kiln/types.hpp"
 
 namespace kiln::inline v1 {
-
-class Error : public std::runtime_error {
- public:
-  Error(kiln_status status, const char* message) : std::runtime_error(message), status_(status) {}
-  kiln_status status() const { return status_; }
-
- private:
-  kiln_status status_;
-};
-
-enum class DType : kiln_dtype { boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64 };
-enum class Severity : kiln_severity { error, warning, info, debug };
-enum class PixelFormat : kiln_pixel_format { rgb8, bgr8, rgba8, bgra8, grey8, palette8, nv12 };
-enum class Precision { fp32, tf32, fp16, bf16 };
-enum class IoType { model, f16 };
-enum class IoLayout { model, nhwc };
-enum class Kernels { all, generated };
-enum class Resize { stretch, crop, letterbox };
-enum class Filter { pillow_bilinear, pillow_bicubic, opencv_bilinear };
-enum class Channels { rgb, bgr, grey };
-
-struct Float16 {
-  uint16_t bits;
-};
-struct BFloat16 {
-  uint16_t bits;
-};
-
-template <class T>
-constexpr DType dtype_of() {
-  if constexpr (std::same_as<T, bool>) {
-    return DType::boolean;
-  } else if constexpr (std::integral<T>) {
-    constexpr int doublings = sizeof(T) == 8 ? 3 : sizeof(T) / 2;
-    return static_cast<DType>((std::signed_integral<T> ? KILN_I8 : KILN_U8) + doublings);
-  } else if constexpr (std::same_as<T, float> || std::same_as<T, double>) {
-    return std::same_as<T, float> ? DType::f32 : DType::f64;
-  } else {
-    static_assert(std::same_as<T, Float16> || std::same_as<T, BFloat16>, "no tensor has elements of this type");
-    return std::same_as<T, Float16> ? DType::f16 : DType::bf16;
-  }
-}
-
-using Shape = std::vector<int64_t>;
-
-struct Port {
-  std::string name;
-  DType dtype = DType::f32;
-  Shape shape{};                         ///< -1 along an open axis.
-  std::vector<std::string> dim_names{};  ///< Such as "batch" along an open axis, else empty.
-  bool open_rank = false;  ///< Of an output whose number of axes only a run can tell; `shape` is then empty.
-};
-
-struct Logger {
-  /// If empty, warnings go to standard error.
-  std::function<void(Severity, std::string_view message)> on_message{};
-  /// Returns false to cancel the work.
-  std::function<bool(std::string_view stage, size_t done, size_t total)> on_progress{};
-};
-
-/// value = (pixel * scale - mean) / std. What is not set stays as the plan has it, or takes its default.
-struct Preprocessing {
-  std::optional<Resize> resize{};
-  std::optional<Channels> channels{};
-  std::optional<double> scale{};
-  std::vector<double> mean{}, std{};  ///< One for all channels, or one for each.
-  std::optional<Filter> filter{};
-  std::vector<double> fill{};  ///< Of a letterbox, from 0 to 255.
-};
-
-struct LoadOptions {
-  std::map<std::string, Shape> shapes{};
-  std::vector<std::string> outputs{};              ///< Keeps only these tensors, inner ones too.
-  std::map<std::string, std::string> constants{};  ///< Inputs to turn into constants: {"is_training", "false"}.
-  Logger logger{};
-  std::string weights{};  ///< The path of Darknet weights or of a TensorFlow checkpoint.
-};
-
-struct Finding {
-  Severity severity = Severity::error;  ///< `error` for a node that Kiln cannot run, or else `warning`.
-  std::string node, op, message;
-};
-
-struct DimRange {
-  int64_t least = 1, usual = 1, greatest = 1;
-};
-
-struct BuildOptions {
-  std::string device = "auto";
-  Precision precision = Precision::fp32;
-  IoType io_type = IoType::model;
-  IoLayout io_layout = IoLayout::model;
-  std::map<std::string, Shape> shapes{};
-  std::map<std::string, DimRange> dims{};
-  int effort = 2;
-  Kernels kernels = Kernels::all;
-  std::vector<std::string> architectures{};
-  std::optional<std::string> timing_cache{};  ///< Unset for the one in the user's cache folder; empty for none.
-  int threads = 0;
-  Preprocessing preprocessing{};
-  Logger logger{};
-  /// Any of these makes a Darknet detector select its boxes. The defaults are then 0.25, 0.45 and 300.
-  std::optional<double> score_threshold{}, nms_threshold{};
-  std::optional<int> max_detections{};
-};
-
-struct EngineOptions {
-  std::string device = "auto";
-  std::optional<std::string> timing_cache{};
-  int threads = 0;
-  Preprocessing preprocessing{};
-  Logger logger{};
-};
-
-namespace detail {
-
-inline void check(kiln_status status) {
-  if (status != KILN_OK) throw Error(status, kiln_last_error());
-}
-
-/// Options in the C ABI's form.
-class Words {
- public:
-  void add(const char* name, std::string value) { pairs_.emplace_back(name, std::move(value)); }
-
-  template <class Enum>
-  void choose(const char* name, Enum choice, const std::vector<const char*>& words) {
-    add(name, words.at(static_cast<size_t>(choice)));
-  }
-
-  template <class Number>
-  void add_numbers(const char* name, std::string text, const std::vector<Number>& numbers, char separator) {
-    for (size_t i = 0; i < numbers.size(); ++i) {
-      std::array<char, 32> digits{};
-      if (i > 0) text += separator;
-      text.append(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), numbers[i]).ptr);
-    }
-    add(name, std::move(text));
-  }
-
-  void add_shapes(const std::map<std::string, Shape>& shapes) {
-    for (const auto& [name, shape] : shapes) add_numbers("shape", name + '=', shape, 'x');
-  }
-
-  /// What building and loading have in common.
-  template <class Options>
-  void add_device_and_image(const Options& options) {
-    add("device", options.device);
-    add("threads", std::to_string(options.threads));
-    if (options.timing_cache) add("timing-cache", *options.timing_cache);
-    const Preprocessing& how = options.preprocessing;
-    if (how.resize) choose("resize", *how.resize, {"stretch", "crop", "letterbox"});
-    if (how.filter) choose("filter", *how.filter, {"pillow-bilinear", "pillow-bicubic", "opencv-bilinear"});
-    if (!how.fill.empty()) add_numbers("fill", "", how.fill, ',');
-    if (how.channels) choose("channels", *how.channels, {"rgb", "bgr", "grey"});
-    if (how.scale) add_numbers<double>("scale", "", {*how.scale}, ',');
-    if (!how.mean.empty()) add_numbers("mean", "", how.mean, ',');
-    if (!how.std.empty()) add_numbers("std", "", how.std, ',');
-  }
-
-  std::vector<const char*> list() const {
-    std::vector<const char*> words;
-    for (const auto& [name, value] : pairs_) words.insert(words.end(), {name, value.c_str()});
-    words.push_back(nullptr);
-    return words;
-  }
-
- private:
-  std::vector<std::pair<const char*, std::string>> pairs_;
-};
-
-inline Words words_of(const LoadOptions& options) {
-  Words words;
-  words.add_shapes(options.shapes);
-  for (const std::string& name : options.outputs) words.add("output", name);
-  for (const auto& [name, value] : options.constants) words.add("set", name + '=' + value);
-  if (!options.weights.empty()) words.add("weights", options.weights);
-  return words;
-}
-
-/// Carries a callback's exception round the library, which it must not pass through.
-struct Relay {
-  const Logger& logger;
-  std::exception_ptr thrown{};
-
-  template <class Call>
-  static bool call(void* user, const Call& callback) noexcept {
-    auto& relay = *static_cast<Relay*>(user);
-    try {
-      return !relay.thrown && callback(relay.logger);
-    } catch (...) {
-      relay.thrown = std::current_exception();
-      return false;
-    }
-  }
-  static void message(void* user, kiln_severity severity, const char* text) {
-    call(user, [&](const Logger& to) {
-      to.on_message(static_cast<Severity>(severity), text);
-      return true;
-    });
-  }
-  static int progress(void* user, const char* stage, size_t done, size_t total) {
-    return call(user, [&](const Logger& to) { return !to.on_progress || to.on_progress(stage, done, total); }) ? 1 : 0;
-  }
-};
-
-/// Owns what `create(leading..., options, logger, &handle)` makes.
-template <class Handle, class Create, class... Leading>
-std::shared_ptr<Handle> make(void (*destroy)(Handle*), const Words& words, const Logger& logger, Create create,
-                             Leading... leading) {
-  Relay relay{logger};
-  const kiln_logger callbacks{sizeof(kiln_logger), &relay, logger.on_message ? Relay::message : nullptr,
-                              Relay::progress};
-  Handle* handle = nullptr;
-  const kiln_status status = create(leading..., words.list().data(), &callbacks, &handle);
-  std::shared_ptr<Handle> owner(handle, destroy);
-  if (relay.thrown) std::rethrow_exception(relay.thrown);
-  check(status);
-  return owner;
-}
-
-/// What `function(leading..., &result)` gives.
-template <class Result, class Function, class... Leading>
-Result result_of(Function function, Leading... leading) {
-  Result result{};
-  check(function(leading..., &result));
-  return result;
-}
-
-template <class Handle, class Count, class Describe>
-std::vector<Port> ports(const Handle* handle, kiln_side side, Count count, Describe describe) {
-  std::vector<Port> all(count(handle, side));
-  for (size_t index = 0; index < all.size(); ++index) {
-    kiln_port port{};
-    port.size = sizeof port;
-    check(describe(handle, side, index, &port));
-    const int32_t axes = port.rank < 0 ? 0 : port.rank;
-    all[index] = {port.name, static_cast<DType>(port.dtype), Shape(port.shape, port.shape + axes),
-                  std::vector<std::string>(port.dim_names, port.dim_names + axes), port.rank < 0};
-  }
-  return all;
-}
-
-template <std::ranges::contiguous_range Values>
-size_t bytes_of(const Values& values) {
-  return std::ranges::size(values) * sizeof(std::ranges::range_value_t<Values>);
-}
-
-template <class Create, class... Source>
-std::vector<Finding> findings(const LoadOptions& options, Create create, Source... source) {
-  const auto report = make(kiln_report_destroy, words_of(options), options.logger, create, source...);
-  std::vector<Finding> all(kiln_report_count(report.get()));
-  for (size_t index = 0; index < all.size(); ++index) {
-    kiln_finding finding{};
-    finding.size = sizeof finding;
-    check(kiln_report_finding(report.get(), index, &finding));
-    all[index] = {static_cast<Severity>(finding.severity), finding.node, finding.op, finding.message};
-  }
-  return all;
-}
-
-}  // namespace detail
 
 /// What would stop or spoil a build of a model: errors, then warnings.
 inline std::vector<Finding> check(const std::string& path, const LoadOptions& options = {}) {
@@ -461,7 +193,13 @@ inline Plan build(const Network& network, const BuildOptions& options) {
   if (options.score_threshold) words.add_numbers<double>("score-threshold", "", {*options.score_threshold}, ',');
   if (options.nms_threshold) words.add_numbers<double>("nms-threshold", "", {*options.nms_threshold}, ',');
   if (options.max_detections) words.add("max-detections", std::to_string(*options.max_detections));
-  return Plan(detail::make(kiln_plan_destroy, words, options.logger, kiln_build, network.get()));
+  for (const std::string& pattern : options.keep_fp32) words.add("keep-fp32", pattern);
+  if (options.tolerance) words.add_numbers<double>("tolerance", "", {*options.tolerance}, ',');
+  if (options.memory_limit) words.add("memory-limit", std::to_string(*options.memory_limit));
+  const kiln_samples samples{sizeof samples, const_cast<std::vector<Sample>*>(&options.calibrate),
+                             options.calibrate.size(), detail::read_sample};
+  return Plan(detail::make(kiln_plan_destroy, words, options.logger, kiln_build_calibrated, network.get(),
+                           options.calibrate.empty() ? nullptr : &samples));
 }
 
 inline Plan build(const Network& network) { return build(network, {}); }
@@ -472,6 +210,8 @@ class Engine {
   explicit Engine(const Plan& plan, const EngineOptions& options = {}) {
     detail::Words words;
     words.add_device_and_image(options);
+    for (const std::string& path : options.plugins) words.add("plugin", path);
+    if (options.find_nan) words.add("find-nan", "1");
     handle_ = detail::make(kiln_engine_destroy, words, options.logger, kiln_engine_create, plan.get());
   }
 
@@ -486,26 +226,6 @@ class Engine {
 
  private:
   std::shared_ptr<kiln_engine> handle_;
-};
-
-/// In host memory, or on the engine's GPU.
-struct Image {
-  Image(const void* top_row, std::integral auto columns, std::integral auto rows, std::integral auto row_step,
-        PixelFormat order)
-      : pixels(top_row),
-        width(static_cast<int32_t>(columns)),
-        height(static_cast<int32_t>(rows)),
-        pitch(static_cast<int32_t>(row_step)),
-        format(order) {}
-
-  const void* pixels;
-  int32_t width, height;
-  int32_t pitch;  ///< Bytes from one row to the one below: negative for a bottom-up bitmap.
-  PixelFormat format;
-  const void* palette = nullptr;  ///< For palette8: blue, green, red and a spare byte for each of the `colours`.
-  int32_t colours = 0;
-  const void* chroma = nullptr;  ///< For nv12, unless U and V go on after the last row of Y.
-  int32_t chroma_pitch = 0;
 };
 
 /// The part of an image, in its pixels, that a whole input shows. A letterbox reaches beyond the image.
@@ -571,11 +291,7 @@ class Context {
   void set_image(PortRef input, const Image& image) { set_images(input, {&image, 1}); }
   void set_images(PortRef input, std::span<const Image> batch) {
     images_.clear();
-    for (const Image& image : batch) {
-      images_.push_back({sizeof(kiln_image), image.pixels, image.width, image.height, image.pitch,
-                         static_cast<kiln_pixel_format>(image.format), image.palette, image.colours, image.chroma_pitch,
-                         image.chroma});
-    }
+    for (const Image& image : batch) images_.push_back(detail::across(image));
     detail::check(kiln_context_set_images(get(), in(input), images_.data(), images_.size()));
   }
   Region image_region(PortRef input, size_t image = 0) const {

@@ -109,7 +109,8 @@ struct kiln_plugin_rule {
 
 /* Runs */
 
-/* Dense and row-major in the model's type, whatever the build's precision, and aligned to 16 bytes. */
+/* Dense, row-major and aligned to 16 bytes. Without KILN_PLUGIN_HALF it has the model's type, whatever the precision.
+ */
 typedef struct kiln_plugin_tensor {
   kiln_dtype dtype;
   int32_t rank;         /* -1 for an optional input that the node leaves out. */
@@ -139,10 +140,16 @@ struct kiln_plugin_call {
 enum {
   /* `run_cuda` is called in every run, and may wait for the stream. Otherwise, unless a size depends on data, its work
    * is captured once into a CUDA graph, and replayed. */
-  KILN_PLUGIN_NO_CAPTURE = 1
+  KILN_PLUGIN_NO_CAPTURE = 1,
+  /* The rule and the run see each tensor of four axes, which the model has as [N, C, H, W], as [N, H, W, C]. That is
+   * how convolutions keep theirs, so it spares a copy on either side. */
+  KILN_PLUGIN_CHANNELS_LAST = 2,
+  /* In an FP16 build, a captured `run_cuda` may get all its KILN_F32 tensors as KILN_F16, which spares converting them.
+   */
+  KILN_PLUGIN_HALF = 4
 };
 
-/* Kiln copies it. Any function may be NULL. */
+/* Kiln copies it. Any function may be NULL. The fields up to `domain` are the same in every version of the ABI. */
 typedef struct kiln_plugin {
   size_t size;
   uint32_t abi; /* KILN_PLUGIN_ABI */

@@ -2,8 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <charconv>
+#include <cmath>
 #include <optional>
+
+#include "plugin/registry.h"
 
 namespace kiln::api {
 namespace {
@@ -75,6 +79,14 @@ void read_weights(const Option& option, const std::string& text, BuildRequest& r
   request.import.weights = text;
 }
 
+void read_plugin(const Option& /*option*/, const std::string& text, BuildRequest& request) {
+  Plugins& all = request.import.plugins;
+  for (const auto& definition : plugin::open_library(text)) {
+    std::erase(all, definition);
+    all.push_back(definition);
+  }
+}
+
 BoxSelection& selection_of(BuildRequest& request) {
   return request.import.selection ? *request.import.selection : request.import.selection.emplace();
 }
@@ -101,6 +113,23 @@ void read_threads(const Option& /*option*/, const std::string& text, BuildReques
   request.settings.device.threads = static_cast<int>(count[0]);
 }
 
+void read_memory_limit(const Option& option, const std::string& text, BuildRequest& request) {
+  double size = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
+  std::string_view unit(end, text.data() + text.size());
+  if (unit.ends_with('B')) unit.remove_suffix(unit.size() == 3 && unit[1] == 'i' ? 2 : 1);
+  const size_t power = unit.empty() ? 0 : std::string_view("?KMGT").find(static_cast<char>(std::toupper(unit[0])));
+  if (error != std::errc() || unit.size() > 1 || power == std::string_view::npos) fail_form(option, text);
+  size = std::ldexp(size, 10 * static_cast<int>(power));
+  if (!(size >= 1 && size < 0x1p62)) fail_form(option, text);
+  request.settings.options.memory_limit = static_cast<size_t>(size);
+}
+
+bool switch_in(const Option& option, const std::string& text) {
+  if (text != "0" && text != "1") fail("the option \"{}\" is 0 or 1, not \"{}\"", option.name, text);
+  return text == "1";
+}
+
 void read_image_option(const Option& option, const std::string& text, BuildRequest& request) {
   request.preprocessing[strf("image.{}", option.name)] = text;
   image::Preprocessing::from(request.preprocessing);  // Refuses now what would fail with the first image.
@@ -109,11 +138,14 @@ void read_image_option(const Option& option, const std::string& text, BuildReque
 using Kind = Option::Kind;
 
 constexpr std::array option_table = std::to_array<Option>({
+    {Kind::plugin, "plugin", "LIB", "A library of plugins, for a model or a plan; repeatable", read_plugin},
     {Kind::model, "shape", "NAME=8x3x224x224", "Fix an input's shape; repeatable", read_shape},
     {Kind::model, "output", "NAME", "Keep only these tensors, inner ones too, as outputs; repeatable",
      [](auto&, auto& text, auto& request) { request.import.outputs.push_back(text); }},
     {Kind::model, "set", "NAME=VALUE", "Turn an input into a constant; repeatable", read_set},
     {Kind::model, "weights", "FILE", "Darknet weights or a TensorFlow checkpoint", read_weights},
+    {Kind::model, "no-fallback", "", "Refuse what Kiln cannot run itself",
+     [](auto& option, auto& text, auto& request) { request.import.fallback = !switch_in(option, text); }},
 
     {Kind::build, "dim", "NAME=1:8:32", "Least, tuned-for and greatest size of a dimension; repeatable", read_dim},
     {Kind::build, "precision", "fp32|tf32|fp16|bf16", "How to compute; default fp32",
@@ -134,6 +166,11 @@ constexpr std::array option_table = std::to_array<Option>({
      }},
     {Kind::build, "arch", "sm_86", "Also hold kernels for this architecture; repeatable; needs no GPU",
      [](auto&, auto& text, auto& request) { request.settings.architectures.push_back(text); }},
+    {Kind::build, "keep-fp32", "PATTERN", "Keep the nodes so named in FP32; * stands for any text; repeatable",
+     [](auto&, auto& text, auto& request) { request.settings.options.keep_fp32.push_back(text); }},
+    {Kind::build, "tolerance", "0.001", "The most that outputs may be off, next to their largest value",
+     [](auto& option, auto& text, auto& request) { request.settings.options.tolerance = fraction_in(option, text); }},
+    {Kind::build, "memory-limit", "512M", "Bound on weights, activations and scratch together", read_memory_limit},
     {Kind::build, "score-threshold", "0.25", "Keep a Darknet detector's boxes that score more",
      [](auto& option, auto& text, auto& request) {
        selection_of(request).score_threshold = fraction_in(option, text);
@@ -158,6 +195,9 @@ constexpr std::array option_table = std::to_array<Option>({
     {Kind::image, "scale", "X", "Default 1/255, or 1 for an integer input", read_image_option},
     {Kind::image, "mean", "X[,Y,Z]", "Default 0", read_image_option},
     {Kind::image, "std", "X[,Y,Z]", "Default 1", read_image_option},
+
+    {Kind::run, "find-nan", "", "Fail at the first node that makes a NaN or an infinity; slow",
+     [](auto& option, auto& text, auto& request) { request.find_nan = switch_in(option, text); }},
 });
 
 }  // namespace

@@ -1,24 +1,38 @@
 #include "api/steps.h"
 
+#include <algorithm>
 #include <new>
 #include <system_error>
 #include <utility>
 
+#include "compile/pieces.h"
+#include "compile/samples.h"
 #include "compile/specialise.h"
 #include "core/files.h"
 #include "runtime/variants.h"
 
 namespace kiln::api {
 
+BuildSettings settings_for(const BuildRequest& request, const Metadata& metadata) {
+  BuildSettings settings = request.settings;
+  if (!settings.samples) return settings;
+  Samples samples = *settings.samples;
+  samples.preprocessing = image::Preprocessing::from(metadata, settings.options.channels_last_io);
+  settings.samples = std::make_shared<const Samples>(std::move(samples));
+  return settings;
+}
+
 PlanData build_network(GivenGraph graph, const ModelSource& source, const BuildRequest& request, const Log& log) {
+  Metadata metadata = request.preprocessing;
+  metadata.merge(model_metadata(source, request.import));
   PlanData plan = at_place(source.name, [&] {
     const auto model = graph->question ? keep_model(*graph, source, request.import, log) : nullptr;
-    PlanData built = build_plan(std::move(graph), request.settings, log);
+    PlanData built = build_plan(std::move(graph), settings_for(request, metadata), log);
     built.model = model;
     return built;
   });
-  plan.metadata.insert(request.preprocessing.begin(), request.preprocessing.end());
-  plan.metadata.merge(model_metadata(source, request.import));
+  plan.metadata = std::move(metadata);
+  report_pieces(plan, request.import.fallback, source.name, log);
   return plan;
 }
 
@@ -61,6 +75,10 @@ size_t port_named(const std::vector<Port>& ports, std::string_view name, std::st
   if (ports.empty()) fail("there is no {} \"{}\": the network has none", role, name);
   fail("there is no {} \"{}\"; the network has {}", role, name,
        join(ports, ", ", [](const Port& port) { return strf("\"{}\" {}", port.name, type_text(port)); }));
+}
+
+int64_t least_batch(const Port& input) {
+  return input.type.rank() == 4 ? std::max<int64_t>(input.type.shape[0].bounds().least, 1) : 1;
 }
 
 void set_tensor(runtime::Context& context, size_t input, const Tensor& value) {

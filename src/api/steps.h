@@ -10,6 +10,9 @@
 
 namespace kiln::api {
 
+/// The request's own, with images among the samples preprocessed as the metadata says.
+BuildSettings settings_for(const BuildRequest& request, const Metadata& metadata);
+
 /// Builds a network that was imported from `source` as the request says. Failures start with its name.
 PlanData build_network(GivenGraph graph, const ModelSource& source, const BuildRequest& request, const Log& log);
 
@@ -25,6 +28,9 @@ std::string type_text(const Port& port);
 
 /// Fails with the names that there are. `role` is "input" or "output".
 size_t port_named(const std::vector<Port>& ports, std::string_view name, std::string_view role);
+
+/// The fewest images that an input takes at once.
+int64_t least_batch(const Port& input);
 
 /// Sets the shape as well as the elements.
 void set_tensor(runtime::Context& context, size_t input, const Tensor& value);

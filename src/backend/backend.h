@@ -40,9 +40,6 @@ struct Candidate {
   size_t scratch_bytes = 0;  ///< At the sizes of the estimate.
 };
 
-class Kernel;
-class Weights;
-
 class Target {
  public:
   virtual ~Target() = default;
@@ -63,8 +60,6 @@ class Target {
   virtual Code compile_preprocessing() { return {}; }
   /// Takes code from a plan, so that it need not be compiled.
   virtual void adopt(const Code& code) = 0;
-  /// A kernel that tells what memory it needs but cannot be bound, made without compiling. Null if that takes a Device.
-  virtual std::shared_ptr<Kernel> outline(const KernelChoice& /*choice*/, Weights& /*weights*/) { return nullptr; }
 };
 
 /// Device memory, aligned to 64 bytes or more.

@@ -5,11 +5,13 @@
 #include <utility>
 
 #include "backend/devices.h"
+#include "compile/numerics.h"
 #include "compile/round_weights.h"
 #include "compile/specialise.h"
 #include "compile/tuner.h"
 #include "core/heap.h"
 #include "optimize/simplify.h"
+#include "runtime/plugins.h"
 
 namespace kiln {
 namespace {
@@ -66,15 +68,26 @@ std::shared_ptr<Device> open_for_tuning(const DeviceRequest& request, const Log&
 PlanData build_plan(GivenGraph imported, const BuildSettings& settings, const Log& log) {
   const PlanOptions& options = settings.options;
   check_options(options);
+  if (options.tolerance > 0 && !settings.samples) fail("--tolerance needs samples; give some with --calibrate");
   const std::shared_ptr<Device> device = open_for_tuning(settings.device, log);
   std::vector<std::unique_ptr<Target>> others;
   for (const std::string& architecture : settings.architectures) others.push_back(cuda_target(architecture));
-  if (device->is_host() && options.precision != Precision::fp32) {
+  if (device->is_host() && options.precision != Precision::fp32 && !options.simulates_gpu) {
     log.info(strf("precision {} is accepted, but the CPU computes in FP32", name_of(options.precision)));
   }
 
-  const std::shared_ptr<Graph> graph = simplify(std::move(imported), log);
+  const std::shared_ptr<Graph> graph = simplify(std::move(imported), log, SIZE_MAX, nullptr, settings.further_rules);
   shield_answer(*graph, options);
+  for (const std::string& pattern : pin_nodes(*graph, options.keep_fp32)) {
+    if (!graph->question)
+      fail("--keep-fp32 \"{}\" matches no node or tensor that a run computes; `*` stands for any text", pattern);
+  }
+  if (settings.samples) {
+    if (graph->question)
+      fail("it cannot be calibrated, since {}; fix that with --set or --shape", graph->question->why);
+    runtime::expect_plugins(*graph, {}, *device);
+    calibrate(graph, options, *settings.samples, device, log);
+  }
   if (!device->is_host() && stored_as(options.precision) != DType::f32) round_weights(*graph, options);
   release_free_memory();
 

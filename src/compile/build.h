@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "graph/given_graph.h"
+#include "optimize/rewrite.h"
 #include "plan/plan.h"
 
 namespace kiln {
@@ -33,6 +34,7 @@ struct BuildSettings {
   /// A wrong candidate fails the build instead of being dropped with a warning.
   bool strict = false;
   std::shared_ptr<const Samples> samples{};  ///< To calibrate with; see `samples.h`.
+  Rules further_rules{};                     ///< See `simplify`.
 };
 
 /// Simplifies, lowers and tunes. If the graph has a question, the plan still needs its model; see `keep_model`.

@@ -124,6 +124,10 @@ struct Contest::Entrant {
 Contest::Contest(const Group& group, Bindings sizes, const ContestRules& rules, Target& target, Device* device,
                  TimingCache& cache)
     : group_(group), sizes_(std::move(sizes)), rules_(rules), device_(device), cache_(cache) {
+  if (std::holds_alternative<Plugin>(group.op)) {  // It has one way to run, which made-up data might not suit.
+    outcome_ = {{{"plugin"}}, "plugin"};
+    return;
+  }
   problem_ = strf("{}\n{} {}\n{}\n{}", device != nullptr ? device->description() : "", target.architecture(),
                   target.revision(), group.signature(),
                   join(sizes_, " ", [](const auto& size) { return strf("{}={}", size.first, size.second); }));

@@ -5,6 +5,9 @@
 #include <queue>
 #include <vector>
 
+#include "runtime/budget.h"
+#include "runtime/usual_sizes.h"
+
 namespace kiln {
 namespace {
 
@@ -37,13 +40,23 @@ std::optional<Saving> cheapest_saving(const Lineup& lineup, size_t role, size_t 
 
 }  // namespace
 
-size_t usual_growth(const Schedule& schedule) {
-  constexpr size_t least = size_t{4} << 20;
+Allowance allowance_for(const StagedSchedule& schedule, const Bindings& input_sizes, size_t memory_limit) {
+  constexpr size_t least_growth = size_t{4} << 20;
   size_t plain = 0;
   for (const Buffer& buffer : schedule.buffers) {
     if (buffer.role == Buffer::Role::constant) plain += buffer.constant.count() * size_of(buffer.dtype);
   }
-  return least + plain / 8;
+  const size_t growth = least_growth + plain / 8;
+  if (memory_limit == 0) return {growth};
+  if (plain > memory_limit) {
+    fail_machine("its weights alone need {}, but the memory limit is {}; raise that", describe_bytes(plain),
+                 describe_bytes(memory_limit));
+  }
+  const size_t needed = schedule.is_plain()
+                            ? runtime::estimated_bytes(schedule, runtime::usual_sizes(schedule, input_sizes)[0].sizes)
+                            : plain;
+  const size_t spare = memory_limit - std::min(needed, memory_limit);
+  return {std::min(growth, spare / 2), spare / 2};
 }
 
 void economise(Lineup& lineup, const Allowance& allowance) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "compile/lineup.h"
+#include "optimize/stages.h"
 
 namespace kiln {
 
@@ -14,8 +15,9 @@ struct Allowance {
   size_t scratch = SIZE_MAX;  ///< For any one kernel.
 };
 
-/// The growth that a schedule gets if the user sets no limit.
-size_t usual_growth(const Schedule& schedule);
+/// For a schedule at its usual sizes. Even without a limit, packing may add only so much to the weights.
+/// Fails if the weights alone exceed the limit.
+Allowance allowance_for(const StagedSchedule& schedule, const Bindings& input_sizes, size_t memory_limit);
 
 /// Moves roles to leaner kernels until the lineup is within the allowance, or as near to it as they can come.
 void economise(Lineup& lineup, const Allowance& allowance);

@@ -4,6 +4,7 @@
 
 #include "compile/specialise.h"
 #include "compile/tuner.h"
+#include "runtime/plugins.h"
 
 namespace kiln {
 namespace {
@@ -52,6 +53,7 @@ std::shared_ptr<const runtime::Engine> load_engine(const PlanData& plan, const D
 
 std::shared_ptr<const runtime::Engine> load_engine_on(const PlanData& plan, const std::shared_ptr<Device>& device,
                                                       const std::optional<std::string>& timing_cache, const Log& log) {
+  runtime::expect_plugins(*plan.graph, plan.plugins, *device);
   const auto load_graph = [&] { return load_own_graph(plan, device, timing_cache, log); };
   return plan.graph->question ? load_specialising(plan, device, timing_cache, load_graph, log) : load_graph();
 }

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "compile/numerics.h"
 #include "compile/tuner.h"
 #include "core/files.h"
 #include "graph/builder.h"
@@ -33,7 +34,9 @@ class VariantBuilder {
         options_(plan.options),
         declared_(plan.graph->question->outputs),
         device_(std::move(device)),
-        cache_(timing_cache, {}) {}
+        cache_(timing_cache, {}) {
+    model_.options.plugins.insert(model_.options.plugins.end(), plan.plugins.begin(), plan.plugins.end());
+  }
 
   std::unique_ptr<Graph> imported(const std::vector<Tensor>& answers) const {
     ImportOptions options = model_.options;
@@ -46,6 +49,7 @@ class VariantBuilder {
       if (!imported.question) check_outputs(imported);
       const std::shared_ptr<Graph> graph = simplify(imported);
       shield_answer(*graph, options_);
+      pin_nodes(*graph, options_.keep_fp32);
       const Tuning tuning = tune(*graph, options_, device_->target(), device_.get(), cache_, false, {});
       return {std::make_shared<const runtime::Engine>(PlanData{graph, options_}, tuning, device_),
               imported.question.has_value(), answers};

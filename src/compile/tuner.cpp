@@ -107,7 +107,7 @@ class Tournament {
   }
 
   /// Returns the schedule's digest, which comes by the way.
-  std::string enter_all(const Log& log) {
+  std::string enter_all(bool chains, const Log& log) {
     const runtime::Chains finder(schedule_);
     const std::span groups(schedule_.groups);
     std::map<std::string, size_t> roles;  // By the digest of their signature.
@@ -116,8 +116,11 @@ class Tournament {
     for (size_t first = 0; first < groups.size(); ++first) {
       while (first >= schedule_.stages[stage].end_group) ++stage;
       for (size_t count = 1; count <= std::min(runtime::longest_chain, groups.size() - first); ++count) {
+        const auto is_plugin = [&](size_t group) { return std::holds_alternative<Plugin>(groups[group].op); };
+        if (count > 1 && (is_plugin(first) || is_plugin(first + count - 1))) break;
         std::optional<Group> chain;
-        if (count > 1 && target_.may_chain(groups.subspan(first, count))) chain = finder.starting_at(first, count);
+        if (count > 1 && chains && target_.may_chain(groups.subspan(first, count)))
+          chain = finder.starting_at(first, count);
         if (count > 1 && !chain) continue;
         const std::string signature = (chain ? *chain : groups[first]).signature();
         if (!chain) schedule_digest = runtime::extended_digest(schedule_digest, signature);
@@ -133,10 +136,11 @@ class Tournament {
     return schedule_digest;
   }
 
-  void run(const Log& log) {
+  void run(bool rehearses, const Log& log) {
     if (device_ == nullptr) return;
     run_contests(contests_, *device_, log);
-    if (rules_.effort < 2 || device_->is_host() || !schedule_.is_plain() || schedule_.groups.size() < 2) return;
+    if (!rehearses || rules_.effort < 2 || device_->is_host() || !schedule_.is_plain() || schedule_.groups.size() < 2)
+      return;
     for (size_t i = 0; i < lineups_.size(); ++i) {
       const size_t same = std::ranges::find(all_sizes_, all_sizes_[i]) - all_sizes_.begin();
       if (same < i) lineups_[i].choices = lineups_[same].choices;
@@ -248,15 +252,15 @@ Tuning tune(const Graph& graph, const PlanOptions& options, Target& target, Devi
   Tournament tournament(schedule, all_sizes, rules, target, runnable ? device : nullptr, cache);
   const bool timed = device != nullptr && rules.effort > 0 && runnable;
   Tuning tuning{target.kind(), target.architecture(), target.revision(), timed ? device->description() : "",
-                tournament.enter_all(log)};
+                tournament.enter_all(options.fuses, log)};
   // Images may be given to any plan, and it must not need a compiler then.
   const auto takes_images = [](const Port& port) { return image::holds_images(port.type); };
   std::future<Code> preprocessing;
   if (std::ranges::any_of(schedule.inputs, takes_images)) {
     preprocessing = std::async(&Target::compile_preprocessing, &target);
   }
-  tournament.run(log);
-  tournament.keep_within({.growth = usual_growth(schedule)});
+  tournament.run(options.memory_limit == 0, log);  // A rehearsal holds several kernels for each layer.
+  tournament.keep_within(allowance_for(schedule, all_sizes[0], options.memory_limit));
 
   // A kernel that has never been loaded may yet decline, on a card that we have not seen.
   tuning.code = target.compile(tournament.settle(tuning, device == nullptr), log);

@@ -39,6 +39,7 @@ Value add_node(Graph& graph, Node node) {
   graph.stamp = std::move(node.origin);
   const Value value = graph.add(std::move(node.op), std::move(node.inputs));
   value.node().names = std::move(node.names);
+  value.node().numerics = node.numerics;
   return value;
 }
 

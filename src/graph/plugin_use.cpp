@@ -40,7 +40,8 @@ std::string PluginUse::text() const {
     return strf(" {}={}", attribute.name, join(numbers, ","));
   };
   return strf("{}{}{}{} -> {}", title(), join(attributes, "", show),
-              gaps.empty() ? "" : strf(" without {}", join(gaps, ",")), source.empty() ? "" : " " + digest(source),
+              gaps.empty() ? "" : strf(" without {}", join(gaps, ",")),
+              source.empty() ? "" : " " + digest(entry + source),
               join(outputs, ", ", [](const Type& type) { return type.text(); }));
 }
 
@@ -77,6 +78,11 @@ Type Plugin::infer(Inference& in) const {
 const PluginUse* plugin_of(const Op& op) {
   const auto* plugin = std::get_if<Plugin>(&op);
   return plugin != nullptr ? plugin->use.get() : nullptr;
+}
+
+bool needs_host(const Node& node) {
+  const PluginUse* use = plugin_of(std::holds_alternative<Result>(node.op) ? node.inputs[0].node().op : node.op);
+  return is_control(node.op) && (use == nullptr || !use->in_stage);
 }
 
 std::vector<const Node*> plugin_nodes(const Graph& graph) {

@@ -40,6 +40,7 @@ struct PluginUse {
   bool on_gpu = false;  ///< Otherwise an engine on a GPU copies its tensors to the host and back.
   /// It is a group among the others, and part of their CUDA graph. Otherwise the host calls it between two stages.
   bool in_stage = false;
+  bool takes_half = false;  ///< Within a stage, its FP32 tensors may all be stored in FP16.
 
   // CUDA source, if it has any.
   std::string source, entry;
@@ -60,7 +61,7 @@ struct PluginUse {
     visit("domain", use.domain), visit("name", use.name), visit("version", use.version), visit("opset", use.opset);
     visit("attributes", use.attributes), visit("gaps", use.gaps), visit("outputs", use.outputs);
     visit("usual", use.usual), visit("scratch_bytes", use.scratch_bytes);
-    visit("on_gpu", use.on_gpu), visit("in_stage", use.in_stage);
+    visit("on_gpu", use.on_gpu), visit("in_stage", use.in_stage), visit("takes_half", use.takes_half);
     visit("source", use.source), visit("entry", use.entry), visit("grid", use.grid), visit("block", use.block);
     visit("sizes", use.sizes), visit("shared_bytes", use.shared_bytes), visit("reals", use.reals);
   }
@@ -68,6 +69,8 @@ struct PluginUse {
 
 /// Null unless the operator is a Plugin.
 const PluginUse* plugin_of(const Op& op);
+/// Whether it is control, other than a Plugin within a stage or a Result of one.
+bool needs_host(const Node& node);
 /// The Plugin nodes of a graph and of its bodies, in order.
 std::vector<const Node*> plugin_nodes(const Graph& graph);
 

@@ -172,6 +172,8 @@ std::vector<Remark> survey_model(const ModelSource& source, const ImportOptions&
   }
 }
 
+std::string_view format_name(const ModelSource& source) { return format_of(source).name; }
+
 Metadata model_metadata(const ModelSource& source, const ImportOptions& options) {
   if (source.bytes.size == 0) return {};  // A network made of layers.
   try {

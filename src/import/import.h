@@ -59,6 +59,9 @@ struct ModelSource {
 /// Tells the format by content. Every failure names the model. Constants share the bytes of the source.
 std::unique_ptr<Graph> import_model(const ModelSource& source, const ImportOptions& options, const Log& log);
 
+/// "ONNX", "TensorFlow" or "Darknet".
+std::string_view format_name(const ModelSource& source);
+
 using Metadata = std::map<std::string, std::string>;
 
 /// What a model says of itself beside its graph, as a plan keeps it: that it is a "detector", or how it takes images.

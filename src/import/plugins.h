@@ -21,6 +21,9 @@ std::vector<std::optional<Type>> ask_shape_rule(Foresight& foresight, PluginUse&
 /// takes 1 for `usual` sizes that are missing.
 Values add_plugin(Foresight& foresight, PluginUse use, const Values& inputs);
 
+/// The place in `use.usual` at which those of an output start.
+size_t first_usual_size(const PluginUse& use, int64_t output);
+
 /// Both steps. Empty if the rule set no output, and so leaves the node to the built-in operator.
 Values import_plugin(Foresight& foresight, PluginUse use, const Values& inputs, size_t output_count);
 

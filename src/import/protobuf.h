@@ -68,6 +68,14 @@ inline std::string_view text_field(std::string_view message, uint32_t number) {
   return find_field(message, number).value_or("");
 }
 
+inline std::vector<std::string_view> repeated(std::string_view message, uint32_t number) {
+  std::vector<std::string_view> found;
+  for (Fields field(message); field.next();) {
+    if (field.number() == number) found.push_back(field.bytes());
+  }
+  return found;
+}
+
 /// Runs `read`, and turns what damaged bytes make it throw into a failure. `kind` is what the file should have been.
 template <class Read>
 auto decoded(std::string_view kind, Read read) {

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "graph/plugin_use.h"
 #include "optimize/lowering/copies.h"
 #include "optimize/lowering/layouts.h"
 #include "optimize/lowering/ranges.h"
@@ -49,13 +50,13 @@ std::vector<int> last_users(const Graph& graph) {
 
 class Lowering {
  public:
-  Lowering(const Graph& graph, Precision precision, PortStorage& border)
+  Lowering(const Graph& graph, const LowerOptions& options, PortStorage& border)
       : graph_(graph),
-        options_{precision},
+        options_(options),
         border_(border),
         users_(count_users(graph)),
-        wide_(stored_as(precision) != DType::f32 ? outside_half_range(graph, border.inputs, border.outputs)
-                                                 : std::vector<bool>(graph.nodes().size(), true)),
+        wide_(stored_as(options.precision) != DType::f32 ? outside_half_range(graph, border.inputs, border.outputs)
+                                                         : std::vector<bool>(graph.nodes().size(), true)),
         values_(graph.nodes().size()) {}
 
   Schedule run() && {
@@ -134,7 +135,32 @@ class Lowering {
     if (const auto* op = value.as<Concat>()) return {place_concat(value, op->axis)};
     if (const auto* op = value.as<Sizes>()) return {place_sizes(value, *op)};
     if (const auto* op = value.as<Map>()) return place_map(value, op->expr);
+    if (const auto* op = value.as<Plugin>()) return place_plugin(value, *op->use);
+    if (const auto* op = value.as<Result>()) {
+      const Group& plugin = *groups_[*values_[value.input(0).id()]->producer];
+      return {op->index == 0 ? plugin.output : plugin.more_outputs[op->index - 1]};
+    }
     return place_operator(value);
+  }
+
+  /// No Map can join it, since its Results have no producer.
+  Placed place_plugin(Value value, const PluginUse& use) {
+    const std::vector<Value>& inputs = value.node().inputs;
+    const bool halved = use.takes_half && options_.precision == Precision::fp16 && !wide_[value.id()] &&
+                        std::ranges::none_of(inputs, [&](Value x) { return storage_of(x) == DType::f32; });
+    const auto stored = [&](DType dtype) { return halved && dtype == DType::f32 ? DType::f16 : dtype; };
+    Group group{value.node().op, {}, Expr::identity(use.outputs[0].dtype)};
+    for (const Value input : inputs) {
+      const View view = constant_as(view_of(input), stored(input.dtype()));
+      const bool suits = view.dtype == stored(input.dtype()) && is_plain(view);
+      group.operands.push_back(suits ? view : converted(input, view, stored(input.dtype()), row_major(view.rank())));
+    }
+    for (const Type& type : use.outputs) {
+      group.more_outputs.push_back(add_buffer(stored(type.dtype), type.shape, row_major(type.rank())));
+    }
+    group.output = group.more_outputs[0];
+    group.more_outputs.erase(group.more_outputs.begin());
+    return {{}, add_group(value, std::move(group))};
   }
 
   Placed place_reshape(Value value) {
@@ -218,6 +244,7 @@ class Lowering {
     };
 
     for (const auto& [producer, main] : hosts_for(sources, views)) {
+      if (!options_.fuses || stays_apart(sources[main], value)) continue;
       std::unique_ptr<Group>& host = groups_[producer];
       const std::optional<std::vector<View>> extras = host ? seen_from(*host, views[main], views) : std::nullopt;
       if (!extras || host->epilogue.steps().size() + expr.steps().size() > most_fused_steps) continue;
@@ -233,6 +260,11 @@ class Lowering {
     Group group{Identity{}, {views[0]}, Expr::identity(sources[0].dtype()), {}, output};
     append(group, 0, views);
     return {output, add_group(value, std::move(group))};
+  }
+
+  /// A kernel that stores FP16 may round to that before its epilogue.
+  bool stays_apart(Value source, Value map) const {
+    return is_kept(source) && size_of(storage_of(map)) < size_of(storage_of(source)) && is_floating(map.dtype());
   }
 
   /// The groups that a Map could join, each with the source that it gives: products first, then the latest.
@@ -268,7 +300,7 @@ class Lowering {
     const std::vector<Value>& inputs = value.node().inputs;
     // The factors of a product share one type: FP32 if any of them needs it.
     const size_t factors = is_product(op) ? std::min<size_t>(inputs.size(), 3) : 0;
-    bool wide = false;
+    bool wide = value.node().numerics.computes_in_fp32();
     for (size_t i = 0; i < factors; ++i) wide = wide || wide_[inputs[i].id()];
 
     std::vector<View> operands;
@@ -335,7 +367,10 @@ class Lowering {
   }
 
   size_t add_group(Value value, Group group) {
-    group.precision = options_.precision;
+    // An epilogue is computed in FP32 anyway, so a Map that joins a group leaves its precision alone.
+    if (value.as<Map>() == nullptr || std::holds_alternative<Identity>(group.op)) {
+      group.precision = value.node().numerics.computes_in_fp32() ? Precision::fp32 : options_.precision;
+    }
     group.origin = merged(group.origin, value.node().origin);
     groups_.push_back(std::make_unique<Group>(std::move(group)));
     return groups_.size() - 1;
@@ -384,11 +419,11 @@ Schedule lower(const Graph& graph, const LowerOptions& options) {
   PortStorage border;
   for (const Value input : graph.inputs()) border.inputs.push_back(port_storage(input.type(), options));
   for (const Output& output : graph.outputs) border.outputs.emplace_back(port_storage(output.value.type(), options));
-  return lower(graph, options.precision, border);
+  return lower(graph, options, border);
 }
 
-Schedule lower(const Graph& graph, Precision precision, PortStorage& border) {
-  return lowering::Lowering(graph, precision, border).run();
+Schedule lower(const Graph& graph, const LowerOptions& options, PortStorage& border) {
+  return lowering::Lowering(graph, options, border).run();
 }
 
 bool is_copy(const Group& group) { return std::holds_alternative<Identity>(group.op) && group.epilogue.is_identity(); }

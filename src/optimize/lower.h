@@ -12,6 +12,7 @@ struct LowerOptions {
   Precision precision = Precision::fp32;
   bool half_io = false;           ///< FP32 inputs and outputs are passed as FP16.
   bool channels_last_io = false;  ///< Those with four axes are passed as [N, H, W, C].
+  bool fuses = true;
 };
 
 /// How a dense tensor lies in memory.
@@ -36,7 +37,8 @@ struct PortStorage {
 
 /// Chooses each value's storage type and layout, and fuses. The same graph and options give the same schedule.
 Schedule lower(const Graph& graph, const LowerOptions& options);
-Schedule lower(const Graph& graph, Precision precision, PortStorage& border);
+/// The border takes the place of the options for inputs and outputs.
+Schedule lower(const Graph& graph, const LowerOptions& options, PortStorage& border);
 
 /// Whether the group only moves elements, perhaps to another storage type.
 bool is_copy(const Group& group);

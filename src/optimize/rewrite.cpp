@@ -200,8 +200,8 @@ class Rewriter::Pass final : public FormerGraph {
       if (!replacement) continue;
       ++rewriter_.steps_;
       ++rewriter_.counts_[rule.name];
-      if (rewriter_.steps_ == rewriter_.most_steps_) {
-        rewriter_.log_.debug(strf("step {} is {} at {}", rewriter_.steps_, rule.name, describe(value.node().origin)));
+      if (rewriter_.last_ != nullptr && rewriter_.last_->number <= rewriter_.steps_) {
+        *rewriter_.last_ = {rewriter_.steps_, rule.name, value.node().origin};
       }
       splice(value, replacement, first_new);
       return replacement;
@@ -279,8 +279,8 @@ Rules operator+(Rules first, const Rules& second) {
   return first;
 }
 
-Rewriter::Rewriter(GivenGraph graph, const Log& log, size_t most_steps)
-    : graph_(std::move(graph)), log_(log), most_steps_(most_steps) {}
+Rewriter::Rewriter(GivenGraph graph, const Log& log, size_t most_steps, RewriteStep* last)
+    : graph_(std::move(graph)), log_(log), most_steps_(most_steps), last_(last) {}
 
 Rewriter::~Rewriter() = default;
 

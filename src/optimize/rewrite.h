@@ -56,9 +56,17 @@ struct Rule {
 using Rules = std::vector<Rule>;
 Rules operator+(Rules first, const Rules& second);
 
+/// One use of a rule.
+struct RewriteStep {
+  size_t number = 0;  ///< From 1.
+  std::string_view rule;
+  Origin origin;  ///< Of the node that it replaced.
+};
+
 class Rewriter {
  public:
-  Rewriter(GivenGraph graph, const Log& log, size_t most_steps);
+  /// `last`, if given, becomes each step whose number is no less than its own.
+  Rewriter(GivenGraph graph, const Log& log, size_t most_steps, RewriteStep* last = nullptr);
   ~Rewriter();
 
   /// One pass; false if there was nothing to change.
@@ -75,6 +83,7 @@ class Rewriter {
   std::unique_ptr<Probe> probe_;  ///< Of `graph_`, until a pass replaces that.
   const Log& log_;
   size_t most_steps_;
+  RewriteStep* last_;
   size_t steps_ = 0;
   std::map<std::string_view, size_t> counts_;  ///< By rule.
 };

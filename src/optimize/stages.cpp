@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "graph/plugin_use.h"
 #include "optimize/lowering/exact.h"
 #include "optimize/lowering/ranges.h"
 #include "optimize/lowering/rounds.h"
@@ -43,7 +44,9 @@ class Cutting {
 
     Value add(Value original, const Op& op, std::vector<Value> operands) {
       graph.stamp = original.node().origin;
-      return values[original.id()] = graph.add(op, std::move(operands));
+      const Value copy = values[original.id()] = graph.add(op, std::move(operands));
+      copy.node().numerics = original.node().numerics;
+      return copy;
     }
   };
 
@@ -171,6 +174,15 @@ class Cutting {
       results.push_back(
           {static_cast<size_t>(std::get<Result>(result->op).index), table_.placements[result->id].variable});
     }
+    if (const auto* plugin = std::get_if<Plugin>(&call.node->op)) {
+      table_.routine.instructions.emplace_back(CallPlugin{schedule_.plugin_calls.size(), arguments, results});
+      auto& constants = schedule_.plugin_calls.emplace_back(plugin->use, call.node->origin).constants;
+      for (const Value input : call.node->inputs) {
+        const auto* constant = std::get_if<Constant>(&table_.op_of(unwrapped(input)));
+        constants.push_back(constant != nullptr ? std::optional(constant->value) : std::nullopt);
+      }
+      return;
+    }
     std::vector<size_t> bodies;
     for (const Graph* body : bodies_of(call.node->op)) bodies.push_back(add_body(call, *body));
     if (const auto* loop = std::get_if<Loop>(&call.node->op)) {
@@ -219,9 +231,8 @@ StagedSchedule lower_in_stages(const Graph& graph, const LowerOptions& options) 
     schedule.outputs.push_back(
         {name, signature.outputs.emplace_back(port_storage(value.type(), options)).stored(value.type())});
   }
-  schedule.main = std::ranges::any_of(graph.nodes(), is_control, &Node::op)
-                      ? lowering::Cutting(assembly, graph, signature).run()
-                      : lowering::as_one_stage(assembly, graph, signature);
+  schedule.main = std::ranges::any_of(graph.nodes(), needs_host) ? lowering::Cutting(assembly, graph, signature).run()
+                                                                 : lowering::as_one_stage(assembly, graph, signature);
   return std::move(schedule);
 }
 

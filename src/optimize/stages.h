@@ -23,7 +23,7 @@ struct StagedSchedule : Schedule {
   struct Slicing {
     Dim batch;
     std::string symbol;  ///< In the groups and the variables, the size of a slice.
-    int64_t most = 1;    ///< No larger slice could fit.
+    int64_t most = 1;    ///< The largest slice.
   };
 
   struct PluginCall {

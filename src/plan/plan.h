@@ -28,6 +28,9 @@ struct PlanOptions {
   size_t memory_limit = 0;               ///< On weights, activations and scratch together, in bytes; 0 for none.
   std::vector<std::string> keep_fp32{};  ///< The patterns behind the graph's pinned nodes.
   double tolerance = 0;                  ///< That the outputs met on the samples; 0 if none was asked for.
+  // These are for measuring a network, and a plan does not store them.
+  bool fuses = true;
+  bool simulates_gpu = false;  ///< A CPU stores its tensors in the types that a GPU would.
   bool operator==(const PlanOptions&) const = default;
 };
 

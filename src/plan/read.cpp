@@ -175,6 +175,8 @@ class Reader {
       Op op = op_of(*node);
       values.push_back(sensibly([&] { return graph->add(std::move(op), std::move(inputs)); }));
       values.back().node().names = node->names;
+      values.back().node().numerics = {enum_up_to(Numerics::Keep::pinned, node->keep, "reason for FP32"), node->least,
+                                       node->greatest};
     }
     graph->stamp.clear();
     for (const auto& output : EachOf(table.outputs()))
@@ -305,6 +307,9 @@ class Reader {
     PlanOptions options{enum_up_to(Precision::bf16, from.precision, "precision"), from.half_io, from.channels_last_io,
                         from.effort, from.vendor_libraries};
     for (const auto& range : from.ranges) options.dims[range->name] = {range->least, range->usual, range->greatest};
+    options.memory_limit = from.memory_limit;
+    options.keep_fp32 = from.keep_fp32;
+    options.tolerance = from.tolerance;
     return options;
   }
 

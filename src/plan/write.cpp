@@ -84,6 +84,9 @@ class Writer {
       for (const Value input : node.inputs) to.inputs.push_back(input.id());
       to.origin = numbers_of(node.origin);
       to.names = node.names;
+      to.keep = static_cast<uint8_t>(node.numerics.keep);
+      to.least = node.numerics.least;
+      to.greatest = node.numerics.greatest;
       take_node(to);
     }
     for (const Output& output : graph.outputs) {
@@ -148,6 +151,9 @@ class Writer {
     to.channels_last_io = options.channels_last_io;
     to.effort = options.effort;
     to.vendor_libraries = options.vendor_libraries;
+    to.memory_limit = options.memory_limit;
+    to.keep_fp32 = options.keep_fp32;
+    to.tolerance = options.tolerance;
     for (const auto& [name, sizes] : options.dims) {
       stored::RangeT& range = append(to.ranges);
       range.name = name;

@@ -18,6 +18,9 @@ struct PluginDefinition {
   PluginDefinition& operator=(const PluginDefinition&) = delete;
   ~PluginDefinition();
 
+  bool is(std::string_view in_domain, std::string_view named) const;
+  std::string title() const { return domain.empty() ? name : domain + "." + name; }
+
   std::string domain, name;
   kiln_plugin abi{};
 };
@@ -28,17 +31,17 @@ namespace plugin {
 Plugins open_library(const std::string& path);
 
 /// For the whole process.
-void register_plugin(std::shared_ptr<const PluginDefinition> definition);
+void register_plugin(const std::shared_ptr<const PluginDefinition>& definition);
 /// Returns whether there was one.
 bool unregister_plugin(std::string_view domain, std::string_view name);
 
 /// The last of that name in `given`, or else the registered one, or null.
 std::shared_ptr<const PluginDefinition> find(const Plugins& given, std::string_view domain, std::string_view name);
-/// The one to run a node with: of `given`, or what it was imported with, or the registered one. Fails if there is none,
-/// or if it has another version.
+/// The one to run a node with: of `given`, or what it was imported with, or the registered one. Null if there is none.
+/// Fails if it has another version.
 std::shared_ptr<const PluginDefinition> resolve(const Plugins& given, const PluginUse& use);
 
-/// A way forward for an operator that Kiln lacks. It names a plugin that differs only in its domain.
+/// A line to add to the refusal of an operator, if a plugin differs from it only in its domain; or else nothing.
 std::string advice(const Plugins& given, std::string_view domain, std::string_view name);
 
 }  // namespace plugin

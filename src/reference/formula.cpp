@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "reference/parallel.h"
 
 namespace kiln::reference {
 namespace {
@@ -350,19 +351,24 @@ Tensor tabulate(const Formula& formula, DType dtype, const Ints& shape, const In
   const std::span<double> reals = exact.mutable_values<double>();
   const std::span<int64_t> integers = exact.mutable_values<int64_t>();
   const int64_t count = element_count(shape);
-  Ints index(shape.size());
-  for (size_t i = 0; i < reals.size(); ++i, advance(index, shape)) {
-    if (positions != nullptr) {
-      ensure((*positions)[i] >= 0 && (*positions)[i] < count, "a sample lies outside the result");
-      unravel((*positions)[i], shape, index);
+  constexpr int64_t usual_cost = 32;
+  in_parallel(exact.count(), usual_cost, [&](int64_t first, int64_t end) {
+    const Formula own = formula;  // NOLINT(performance-unnecessary-copy-initialization): a formula has state.
+    Ints index(shape.size());
+    if (first > 0 && positions == nullptr) unravel(first, shape, index);
+    for (int64_t i = first; i < end; ++i, advance(index, shape)) {
+      if (positions != nullptr) {
+        ensure((*positions)[i] >= 0 && (*positions)[i] < count, "a sample lies outside the result");
+        unravel((*positions)[i], shape, index);
+      }
+      const Scalar value = own.at(index);
+      if (floating) {
+        reals[i] = value.real;
+      } else {
+        integers[i] = value.integer;
+      }
     }
-    const Scalar value = formula.at(index);
-    if (floating) {
-      reals[i] = value.real;
-    } else {
-      integers[i] = value.integer;
-    }
-  }
+  });
   return exact.converted(dtype);
 }
 

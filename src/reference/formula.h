@@ -3,6 +3,7 @@
 
 #include <cstring>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "graph/ops.h"
@@ -67,13 +68,18 @@ Formula formula(const Sort& op, const Operands& in);
 Formula formula(const Suppress& op, const Operands& in);
 Formula formula(const Accumulate& op, const Operands& in);
 
+/// Every element of a floating Conv or MatMul, in f64, many times faster than by its formula. Nothing for the others.
+std::optional<Tensor> whole_product(const Op& op, const std::vector<Strided>& in, const Ints& shape,
+                                    const Bindings& sizes);
+
 /// What a max (or a min) of nothing gives.
 Scalar extreme(Fn max_or_min, DType dtype);
 /// Steps to the next index in row-major order. After the last it gives false, and the index is 0 again.
 bool advance(Ints& index, const Ints& shape);
 void unravel(int64_t position, const Ints& shape, Ints& index);
 
-/// Every element, or those at the row-major `positions` as a vector, rounded to `dtype`.
+/// Every element, or those at the row-major `positions` as a vector, rounded to `dtype`. Each thread calls its own
+/// copy of the formula.
 Tensor tabulate(const Formula& formula, DType dtype, const Ints& shape, const Ints* positions = nullptr);
 
 }  // namespace kiln::reference

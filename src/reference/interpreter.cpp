@@ -8,12 +8,13 @@
 
 #include "core/error.h"
 #include "graph/symbols.h"
+#include "plugin/instance.h"
 #include "reference/reference.h"
 
 namespace kiln::reference {
 namespace {
 
-/// Of an If or a Loop. One that is stacked from no iterations is unset.
+/// Of an If, a Loop or a Plugin. One that is stacked from no iterations is unset.
 using Results = std::vector<std::optional<Tensor>>;
 
 DType unrounded(DType dtype) { return is_floating(dtype) ? DType::f64 : dtype; }
@@ -125,6 +126,10 @@ class Interpreter {
     if (const auto* op = std::get_if<If>(&node.op)) results_[node.id] = run_branch(node, *op, in, sizes_, interceptor_);
     if (const auto* op = std::get_if<Loop>(&node.op))
       results_[node.id] = run_iterations(node, *op, in, sizes_, interceptor_);
+    if (std::holds_alternative<Plugin>(node.op)) {
+      const std::vector<Tensor> outputs = plugin::evaluate(node, in, sizes_);
+      results_[node.id] = {outputs.begin(), outputs.end()};
+    }
     if (is_control(node.op)) return {};
     if (!interceptor_) return compute_node(node, in);
     return interceptor_(node, in, [&](const std::vector<Tensor>& operands) { return compute_node(node, operands); });

@@ -39,6 +39,7 @@ Tensor evaluate(const Op& op, const std::vector<Strided>& inputs, DType dtype, c
     if (size_of(bits.dtype()) != size_of(dtype)) bits = bits.converted(DType::f32);  // A weight that a build rounded.
     return {dtype, shape, bits.bytes()};
   }
+  if (const std::optional<Tensor> product = whole_product(op, inputs, shape, sizes)) return product->converted(dtype);
   return tabulate(formula(op, {inputs.begin(), inputs.end()}, shape, sizes), dtype, shape);
 }
 

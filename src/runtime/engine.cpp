@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "runtime/engine_state.h"
+#include "runtime/plugins.h"
 #include "runtime/scheduling.h"
 #include "runtime/usual_sizes.h"
 #include "runtime/variants.h"
@@ -26,6 +27,7 @@ double distance(const Bindings& tuned_at, const Bindings& sizes) {
 }
 
 Interval range_of(const LoadedPlan& plan, const std::string& symbol) {
+  if (const auto& slicing = plan.schedule.slicing; slicing && symbol == slicing->symbol) return {1, slicing->most};
   const auto dim = plan.dims.find(symbol);
   return dim != plan.dims.end() ? Interval{dim->second.least, dim->second.greatest}
                                 : plan.schedule.measured.at(symbol).bounds;
@@ -102,7 +104,9 @@ LoadedKernel LoadedPlan::load(size_t group, const Tuning::Pick& pick, const Chai
   }
   const Group& whole = loaded.chain ? *loaded.chain : schedule.groups[group];
   weights->take_requests();
-  loaded.kernel = device->load({&whole, pick.kernel}, *weights);
+  const plugin::Instance* instance = plugins ? plugins->of_group(group) : nullptr;
+  const bool calls_out = plugin_of(whole.op) != nullptr && (instance != nullptr || !plugins);
+  loaded.kernel = calls_out ? plugin_kernel(whole, instance, *device) : device->load({&whole, pick.kernel}, *weights);
   if (loaded.kernel && is_fixed(loaded, whole, usual) && !loaded.kernel->applies(usual)) loaded.kernel = nullptr;
   if (!loaded.kernel) return loaded;
   size_t number = 0;
@@ -155,6 +159,7 @@ Engine::Engine(const PlanData& plan, const Tuning& tuning, std::shared_ptr<Devic
 
   const std::unique_ptr<Queue> queue = state.device->make_queue();
   state.weights = std::make_unique<WeightStore>(state.schedule.buffers, *state.device, *queue);
+  state.plugins = std::make_shared<const LoadedPlugins>(state.schedule, plan.plugins, *state.device, *queue);
   state.constants.resize(state.schedule.buffers.size());
   const std::vector<UsualSizes> guessed = usual_sizes(state.schedule, usual);
   const Chains chains(state.schedule);
@@ -171,6 +176,10 @@ Engine::Engine(const PlanData& plan, const Tuning& tuning, std::shared_ptr<Devic
     }
   }
   for (Buffer& buffer : state.schedule.buffers) buffer.constant = {};
+  if (state.memory_limit > 0 && weight_bytes() > state.memory_limit) {
+    fail_machine("its weights alone need {}, but the memory limit is {}; build it with a higher one",
+                 describe_bytes(weight_bytes()), describe_bytes(state.memory_limit));
+  }
 }
 
 Engine::Engine(std::unique_ptr<const Variants> variants)
@@ -182,7 +191,9 @@ Device& Engine::device() const { return *state_->device; }
 const std::vector<Port>& Engine::inputs() const { return state_->schedule.inputs; }
 const std::vector<Port>& Engine::outputs() const { return variants_ ? variants_->outputs() : state_->schedule.outputs; }
 const std::map<std::string, DimRange>& Engine::dims() const { return state_->dims; }
-size_t Engine::weight_bytes() const { return variants_ ? variants_->weight_bytes() : state_->weights->bytes(); }
+size_t Engine::weight_bytes() const {
+  return variants_ ? variants_->weight_bytes() : state_->weights->bytes() + state_->plugins->device_bytes();
+}
 size_t Engine::missing_kernels() const { return state_->missing_kernels; }
 const LoadedPlan& Engine::loaded() const { return *state_; }
 

@@ -67,7 +67,7 @@ struct MemoryUse {
   size_t arena = 0;      ///< Activations and scratch.
   size_t live_peak = 0;  ///< The most of those that are alive at once: no arena could be smaller.
   size_t ports = 0;      ///< The inputs and outputs that the context holds.
-  size_t scratch = 0;    ///< What kernels add to the arena for their own use.
+  size_t scratch = 0;    ///< The most of the arena that any kernel takes for its own use.
   int64_t slice = 0;     ///< How many samples run at a time, if the memory limit splits the batch.
 };
 

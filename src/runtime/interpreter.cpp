@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "graph/symbols.h"
+#include "runtime/budget.h"
 
 namespace kiln::runtime {
 namespace {
@@ -19,6 +20,7 @@ Bindings every_symbol(const LoadedPlan& plan) {
   Bindings sizes;
   for (const auto& dim : plan.dims) sizes[dim.first] = 0;
   for (const auto& measured : plan.schedule.measured) sizes[measured.first] = 0;
+  if (plan.schedule.slicing) sizes[plan.schedule.slicing->symbol] = 0;
   return sizes;
 }
 
@@ -35,6 +37,7 @@ Interpreter::Interpreter(const LoadedPlan& plan, Queue& queue, PlaceOutput place
       sizes_(every_symbol(plan)),
       pool_(*plan.device, queue),
       stages_(plan, queue, sizes_),
+      plugins_(*plan.device, queue, pool_),
       contents_(schedule_.variables.size()) {}
 
 void Interpreter::run(const Bindings& input_sizes, const std::vector<std::byte*>& inputs, Profiler* profiler) {
@@ -47,6 +50,10 @@ void Interpreter::run(const Bindings& input_sizes, const std::vector<std::byte*>
   profiler_ = profiler;
   pool_.start_run();
   for (const auto& [name, size] : input_sizes) sizes_.at(name) = size;
+  if (plan_.memory_limit > 0 && schedule_.is_plain()) {
+    if (!fitted_ || fitted_->first != input_sizes) fitted_ = {input_sizes, slice_within_limit(plan_, input_sizes)};
+    if (schedule_.slicing) return run_in_slices(inputs, fitted_->second);
+  }
   for (size_t i = 0; i < inputs.size(); ++i) hold(schedule_.main.parameters[i], borrowed(inputs[i]));
   try {
     follow(schedule_.main);
@@ -58,8 +65,51 @@ void Interpreter::run(const Bindings& input_sizes, const std::vector<std::byte*>
 
 MemoryUse Interpreter::memory(const Bindings& input_sizes) const {
   if (!schedule_.is_plain()) return {.arena = stages_.arena_bytes() + pool_.bytes_held(), .live_peak = live_peak_};
-  const Layout layout(plan_, schedule_.stages[0], input_sizes);
-  return {.arena = layout.arena().bytes, .live_peak = layout.arena().live_peak};
+  Bindings sizes = input_sizes;
+  const int64_t slice = plan_.memory_limit > 0 ? slice_within_limit(plan_, sizes) : 0;
+  if (schedule_.slicing) sizes[schedule_.slicing->symbol] = slice;
+  const Layout layout(plan_, schedule_.stages[0], sizes);
+  return {.arena = layout.arena().bytes,
+          .live_peak = layout.arena().live_peak,
+          .scratch = layout.scratch_bytes(),
+          .slice = schedule_.slicing && slice < schedule_.slicing->batch.evaluate(sizes) ? slice : 0};
+}
+
+void Interpreter::run_in_slices(const std::vector<std::byte*>& inputs, int64_t slice) {
+  const Stage& stage = schedule_.stages[0];
+  const int64_t batch = schedule_.slicing->batch.evaluate(sizes_);
+  std::vector<std::byte*> wholes = inputs;
+  std::vector<size_t> sample_bytes;  // 0 for an input that all samples share.
+  for (const std::vector<Port>* ports : {&schedule_.inputs, &schedule_.outputs}) {
+    for (const Port& port : *ports) {
+      const size_t bytes = product(port.type.shape).evaluate(sizes_) * size_of(port.type.dtype);
+      const bool has_samples = port.type.rank() > 0 && port.type.shape[0] == schedule_.slicing->batch;
+      sample_bytes.push_back(has_samples && batch > 0 ? bytes / batch : 0);
+      if (ports == &schedule_.outputs) wholes.push_back(place_output_(wholes.size() - inputs.size(), bytes));
+    }
+  }
+  for (int64_t first = 0; first < batch; first += slice) {
+    const int64_t count = sizes_.at(schedule_.slicing->symbol) = std::min(slice, batch - first);
+    std::vector<Memory> detours(wholes.size());  // For slices that lack the alignment that kernels count on.
+    ports_.clear();
+    for (size_t i = 0; i < wholes.size(); ++i) {
+      std::byte* start = wholes[i] + first * sample_bytes[i];
+      if (first * sample_bytes[i] % 16 != 0) detours[i] = pool_.take(count * sample_bytes[i]);
+      if (detours[i] && i < stage.inputs.size()) queue_.copy(detours[i].get(), start, count * sample_bytes[i]);
+      ports_.push_back(detours[i] ? detours[i].get() : start);
+    }
+    stages_.run(0, stages_.layout_of(0), ports_, profiler_);
+    for (size_t i = stage.inputs.size(); i < wholes.size(); ++i) {
+      if (detours[i]) queue_.copy(wholes[i] + first * sample_bytes[i], detours[i].get(), count * sample_bytes[i]);
+    }
+  }
+}
+
+void Interpreter::expect_within_limit(size_t arena) const {
+  const size_t needed = plan_.weights->bytes() + size_class(arena) + pool_.bytes_in_use();
+  if (needed <= plan_.memory_limit) return;
+  fail_machine("this run needs at least {}, but the memory limit is {}; raise that, or use smaller inputs",
+               describe_bytes(needed), describe_bytes(plan_.memory_limit));
 }
 
 void Interpreter::follow(const Routine& routine) {
@@ -96,6 +146,7 @@ void Interpreter::perform(const RunStage& instruction) {
     hold(variable, output >= 0 ? borrowed(place_output_(output, bytes)) : pool_.take(bytes));
     ports_.push_back(contents_[variable].memory.get());
   }
+  if (plan_.memory_limit > 0 && !schedule_.is_plain()) expect_within_limit(layout->arena().bytes);
   if (stages_.run(instruction.stage, layout, ports_, profiler_)) {
     live_peak_ = std::max(live_peak_, layout->arena().live_peak + pool_.bytes_in_use());
   }
@@ -259,7 +310,29 @@ void Interpreter::perform(const Repeat& instruction) {
 }
 
 void Interpreter::perform(const CallPlugin& instruction) {
-  fail("{} needs a plugin", describe(schedule_.plugin_calls[instruction.call].origin));
+  const StagedSchedule::PluginCall& call = schedule_.plugin_calls[instruction.call];
+  const StandingPlugin& plugin = plan_.plugins->of_call(instruction.call);
+  plugin::Operands operands = plugin::Operands::for_outputs_of(*call.use, sizes_);
+  operands.inputs = plugin.constants;
+  for (size_t i = 0; i < operands.inputs.size(); ++i) {
+    const int variable = instruction.arguments[i];
+    if (variable < 0) continue;
+    const Content& content = contents_[variable];
+    operands.inputs[i] = {content.memory.get(), schedule_.variables[variable].type.dtype, content.shape};
+  }
+  std::vector<Memory> outputs;
+  const auto work = [&] { outputs = plugins_.call(plugin, operands); };
+  if (profiler_ != nullptr) {
+    const double seconds = queue_.seconds_for(work);
+    const Type first{operands.outputs[0].dtype, to_shape(operands.outputs[0].shape)};
+    profiler_->add(&call, {call.origin, std::string(Plugin::name), call.use->title(), first, seconds});
+  } else {
+    work();
+  }
+  live_peak_ = std::max(live_peak_, pool_.bytes_in_use());
+  for (const auto& [index, variable] : instruction.results) {
+    contents_[variable] = {outputs[index], operands.outputs[index].shape};
+  }
 }
 
 void Interpreter::perform(const Release& instruction) {

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <utility>
 #include <vector>
 
+#include "runtime/plugins.h"
 #include "runtime/stage_runner.h"
 
 namespace kiln::runtime {
@@ -40,6 +42,8 @@ class Interpreter {
   };
 
   void follow(const Routine& routine);
+  void run_in_slices(const std::vector<std::byte*>& inputs, int64_t slice);
+  void expect_within_limit(size_t arena) const;
   void perform(const RunStage& instruction);
   void perform(const DrawSeed& instruction);
   void perform(const TestChecks& instruction);
@@ -66,12 +70,15 @@ class Interpreter {
   Bindings sizes_;
   BlockPool pool_;
   StageRunner stages_;
+  PluginCaller plugins_;
   std::vector<Content> contents_;  ///< Of each variable.
   std::vector<std::byte*> ports_;
   Ints numbers_;  ///< Where read-backs land.
   Profiler* profiler_ = nullptr;
   uint64_t seeds_drawn_ = 0;
   size_t live_peak_ = 0;
+  /// Under a memory limit: the last input sizes that were found to fit, and their slice.
+  std::optional<std::pair<Bindings, int64_t>> fitted_;
 };
 
 }  // namespace kiln::runtime

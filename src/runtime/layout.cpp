@@ -17,13 +17,15 @@ Layout::Layout(const LoadedPlan& plan, const Stage& stage, Bindings sizes)
   std::vector<Lifetime> blocks(bytes_.size());
   for (size_t number = stage.first_group; number < stage.end_group; ++number) {
     const Group& group = schedule.groups[number];
-    if (element_count(evaluate(group.output.shape, sizes_)) == 0) continue;
+    const auto is_empty = [&](const View& view) { return element_count(evaluate(view.shape, sizes_)) == 0; };
+    if (is_empty(group.output) && std::ranges::all_of(group.more_outputs, is_empty)) continue;
     const size_t now = steps_.size();
     const LoadedKernel& loaded = plan.kernel_for(number, sizes_);
     const Group& whole = loaded.chain ? *loaded.chain : group;
     number += loaded.pick.covers - 1;
     steps_.push_back({&whole, &loaded});
     blocks.push_back({loaded.kernel->scratch_bytes(sizes_), now, now});
+    scratch_bytes_ = std::max(scratch_bytes_, blocks.back().bytes);
     for (const View* view : whole.views()) {
       if (schedule.buffers[view->buffer].role != Buffer::Role::activation || !whole.has_memory(*view)) continue;
       Lifetime& block = blocks[view->buffer - stage.first_buffer];

@@ -21,6 +21,8 @@ class Layout {
   /// The groups that have anything to write.
   const std::vector<Step>& steps() const { return steps_; }
   const ArenaPlan& arena() const { return arena_; }
+  /// The most that any one kernel takes for its own use.
+  size_t scratch_bytes() const { return scratch_bytes_; }
   size_t bytes_of(int buffer) const { return bytes_[buffer - stage_.first_buffer]; }
 
   /// For each step. `ports` holds the addresses of the stage's inputs, then those of its outputs.
@@ -32,6 +34,7 @@ class Layout {
   Bindings sizes_;
   std::vector<Step> steps_;
   std::vector<size_t> bytes_;
+  size_t scratch_bytes_ = 0;
   ArenaPlan arena_;  ///< Of each buffer, then of each step's scratch.
 };
 

@@ -5,6 +5,8 @@
 
 #include "core/error.h"
 #include "graph/symbols.h"
+#include "optimize/samples_apart.h"
+#include "runtime/budget.h"
 
 namespace kiln::runtime {
 namespace {
@@ -46,8 +48,35 @@ bool settle(const Graph& graph, const std::map<std::string, DimRange>& ranges, c
 }  // namespace
 
 StagedSchedule schedule_for(const Graph& graph, const PlanOptions& options, const std::string& kind) {
-  return lower_in_stages(
-      graph, {kind == "cpu" ? Precision::fp32 : options.precision, options.half_io, options.channels_last_io});
+  const LowerOptions how{kind == "cpu" && !options.simulates_gpu ? Precision::fp32 : options.precision, options.half_io,
+                         options.channels_last_io, options.fuses};
+  StagedSchedule whole = lower_in_stages(graph, how);
+  if (options.memory_limit == 0) return whole;
+
+  Bindings sizes;
+  const std::map<std::string, DimRange> ranges = dim_ranges(graph, options);
+  for (const auto& [name, range] : ranges) sizes[name] = range.usual;
+  if (ranges.empty() && estimated_bytes(whole, sizes) <= options.memory_limit / 2) {
+    whole.slicing_obstacle = "it was expected to fit";
+    return whole;
+  }
+  const std::string symbol = "?slice";
+  const SamplesApart apart = with_batch_of(graph, Dim::symbol(symbol));
+  whole.slicing_obstacle = apart.obstacle;
+  if (!apart.graph) return whole;
+
+  StagedSchedule sliced = lower_in_stages(*apart.graph, how);
+  sliced.inputs = whole.inputs;
+  sliced.outputs = whole.outputs;
+  sliced.input_checks = whole.input_checks;
+  const int64_t fitting = greatest_fitting(apart.batch.bounds().greatest, [&](int64_t slice) {
+    sizes[symbol] = slice;
+    return estimated_bytes(sliced, sizes) <= options.memory_limit;
+  });
+  // Where the batch is split anyway, room for faster kernels is worth more than a larger slice.
+  const int64_t most = apart.batch.evaluate(sizes) <= fitting ? fitting : fitting * 3 / 4;
+  sliced.slicing = {apart.batch, symbol, std::max<int64_t>(most, 1)};
+  return sliced;
 }
 
 std::string schedule_digest(const Schedule& schedule) {

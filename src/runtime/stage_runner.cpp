@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/budget.h"
 #include "runtime/observed_step.h"
 
 namespace kiln::runtime {
@@ -51,7 +52,12 @@ std::shared_ptr<const Layout> StageRunner::layout_of(size_t stage) const {
 bool StageRunner::run(size_t stage, const std::shared_ptr<const Layout>& layout, const std::vector<std::byte*>& ports,
                       Profiler* profiler) {
   const size_t bytes = layout->arena().bytes;
-  arena_.reserve(plan_.schedule.is_plain() ? bytes : size_class(bytes), *plan_.device, queue_);
+  try {
+    arena_.reserve(plan_.schedule.is_plain() ? bytes : size_class(bytes), *plan_.device, queue_);
+  } catch (const Failure& failure) {
+    if (!plan_.schedule.is_plain()) throw;
+    throw with_batch_advice(failure, plan_, layout->sizes());
+  }
   std::byte* arena = arena_.memory.get();
   if (profiler != nullptr) profiler->add(layout, layout->arguments(arena, ports), *plan_.device, queue_);
   if (observer) {

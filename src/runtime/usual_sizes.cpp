@@ -9,6 +9,7 @@
 #include "core/error.h"
 #include "graph/plugin_use.h"
 #include "graph/symbols.h"
+#include "runtime/budget.h"
 
 namespace kiln::runtime {
 namespace {
@@ -179,7 +180,10 @@ class Rehearsal {
 }  // namespace
 
 std::vector<UsualSizes> usual_sizes(const StagedSchedule& schedule, const Bindings& input_sizes) {
-  return Rehearsal(schedule, input_sizes).run();
+  Bindings sizes = input_sizes;
+  if (const auto& slicing = schedule.slicing)
+    sizes[slicing->symbol] = even_slice(slicing->batch.evaluate(sizes), slicing->most);
+  return Rehearsal(schedule, sizes).run();
 }
 
 }  // namespace kiln::runtime

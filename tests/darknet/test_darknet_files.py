@@ -57,7 +57,10 @@ def test_inspect_and_check_need_no_weights(kiln, oracle):
     assert whole["inputs"] == [{"name": "input", "type": "f32", "shape": ["batch", 3, 6, 8]}]
     assert whole["outputs"] == [{"name": "detections", "type": "f32", "shape": ["batch", 144, 7]}]
     Path("model.weights").unlink()
-    assert kiln.json("inspect", "model.cfg") == whole
+    without = kiln.json("inspect", "model.cfg")
+    # Made-up weights that are alike are held once.
+    assert without.pop("memory")["activation_bytes"] == whole.pop("memory")["activation_bytes"]
+    assert without == whole
     assert kiln.json("check", "model.cfg") == {"unsupported": [], "warnings": []}
 
 

@@ -23,7 +23,7 @@ def library(kiln):
 
 
 def test_the_library_exports_its_header_and_nothing_else(library):
-    header = (Path(__file__).parents[2] / "include/kiln/kiln.h").read_text()
+    header = "".join(path.read_text() for path in (Path(__file__).parents[2] / "include/kiln").glob("*.h"))
     exported = output_of("nm", "--dynamic", "--defined-only", "--format=just-symbols", library).split()
     assert sorted(exported) == sorted(re.findall(r"^KILN_API .*?(\w+)\(", header, re.MULTILINE))
 

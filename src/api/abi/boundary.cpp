@@ -61,6 +61,22 @@ Log log_to(const kiln_logger* logger) {
   return log;
 }
 
+void read_images(const kiln_image* images, size_t count, std::vector<image::Pixels>& batch) {
+  static_assert(static_cast<int>(image::PixelFormat::nv12) == KILN_NV12);
+  batch.clear();
+  for (const auto* at = reinterpret_cast<const std::byte*>(images); batch.size() < count; at += images->size) {
+    // Programs that were compiled before `palette` was added have a shorter struct.
+    const size_t size = given(images, "images").size;
+    if (size < offsetof(kiln_image, palette)) fail("set the `size` of `images` to its sizeof; it is {}", size);
+    kiln_image next{};
+    std::memcpy(&next, at, std::min(size, sizeof next));
+    if (next.format < KILN_RGB8 || next.format > KILN_NV12) fail("{} is no kiln_pixel_format", next.format);
+    batch.push_back({static_cast<const uint8_t*>(next.pixels), next.width, next.height, next.pitch,
+                     static_cast<image::PixelFormat>(next.format), static_cast<const uint8_t*>(next.palette),
+                     next.colours, static_cast<const uint8_t*>(next.chroma), next.chroma_pitch});
+  }
+}
+
 void read_options(const char* const* options, std::string_view call, std::initializer_list<Option::Kind> kinds,
                   BuildRequest& request) {
   std::vector<Option> taken;

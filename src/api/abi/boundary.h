@@ -53,6 +53,8 @@ Struct& given_struct(Struct* pointer, std::string_view name) {
   return *pointer;
 }
 
+void read_images(const kiln_image* images, size_t count, std::vector<image::Pixels>& batch);
+
 Log log_to(const kiln_logger* logger);
 
 /// Reads a list of names and values into `request`. `call` names the function that takes only these kinds.

@@ -1,5 +1,8 @@
 // From a model to a plan.
+#include <functional>
+
 #include "api/abi/boundary.h"
+#include "compile/samples.h"
 #include "core/files.h"
 
 using namespace kiln;
@@ -35,17 +38,48 @@ void check_layered(const Graph& graph, const ImportOptions& options) {
   }
 }
 
-PlanData built(const kiln_network& network, const char* const* options, const Log& log) {
+bool feed_sample(const kiln_samples& samples, size_t sample, runtime::Context& context,
+                 const image::Preprocessing& how) {
+  const std::vector<Port>& inputs = context.engine().inputs();
+  for (size_t input = 0; input < inputs.size(); ++input) {
+    kiln_tensor tensor{.size = sizeof tensor, .rank = -1};
+    kiln_image picture{.size = sizeof picture};
+    if (samples.read(samples.user, sample, inputs[input].name.c_str(), &tensor, &picture) == 0) {
+      throw Failure(Fault::cancelled, "cancelled");
+    }
+    if (tensor.rank < 0 && picture.pixels == nullptr) return false;
+    at_place(strf("sample {}", sample), [&] {
+      if (picture.pixels == nullptr) {
+        return set_tensor(context, input,
+                          Tensor(given_dtype(tensor.dtype), given_shape(tensor.shape, tensor.rank),
+                                 Blob::copy_of(given_bytes(tensor.data, tensor.bytes))));
+      }
+      std::vector<image::Pixels> batch;
+      read_images(&picture, 1, batch);
+      batch.resize(least_batch(inputs[input]), batch[0]);
+      context.set_images(input, batch, how);
+    });
+  }
+  return true;
+}
+
+PlanData built(const kiln_network& network, const kiln_samples* samples, const char* const* options, const Log& log) {
   using enum Option::Kind;
   BuildRequest request{.import = network.options};
   read_options(options, "building", {model, build, device, Option::Kind::image}, request);
+  if (samples != nullptr) {
+    if (given_struct(samples, "samples").read == nullptr) fail("the samples have no `read`");
+    request.settings.samples =
+        std::make_shared<const Samples>(Samples{samples->count, std::bind_front(feed_sample, *samples)});
+  }
   const ImportOptions& asked = request.import;
   const ImportOptions& used = network.options;
   std::unique_ptr<Graph> again;
   if (network.layered) {
     check_layered(*network.graph, asked);
   } else if (asked.shapes != used.shapes || asked.outputs != used.outputs || asked.constants != used.constants ||
-             asked.weights != used.weights || asked.selection || !asked.dims.empty()) {
+             asked.weights != used.weights || asked.plugins != used.plugins || asked.fallback != used.fallback ||
+             asked.selection || !asked.dims.empty()) {
     again = import_model(network.source, asked, log);
   }
   return build_network(again ? *again : *network.graph, network.source, request, log);
@@ -88,9 +122,14 @@ kiln_status kiln_network_port(const kiln_network* network, kiln_side side, size_
 
 kiln_status kiln_build(const kiln_network* network, const char* const* options, const kiln_logger* logger,
                        kiln_plan** plan) {
+  return kiln_build_calibrated(network, nullptr, options, logger, plan);
+}
+
+kiln_status kiln_build_calibrated(const kiln_network* network, const kiln_samples* samples, const char* const* options,
+                                  const kiln_logger* logger, kiln_plan** plan) {
   return guarded([&] {
     kiln_plan*& result = given(plan, "plan");
-    result = new kiln_plan{built(given(network, "network"), options, log_to(logger)), network->source.name};
+    result = new kiln_plan{built(given(network, "network"), samples, options, log_to(logger)), network->source.name};
   });
 }
 

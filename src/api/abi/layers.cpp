@@ -4,6 +4,8 @@
 
 #include "api/abi/boundary.h"
 #include "graph/builder.h"
+#include "import/plugins.h"
+#include "plugin/registry.h"
 
 using namespace kiln;
 using namespace kiln::api;
@@ -259,5 +261,35 @@ kiln_status kiln_add_gather(kiln_network* network, kiln_value x, kiln_value indi
   return add_layer(network, "gather", y, [&] {
     const Value data = value_in(network, x);
     return network->graph->add(Gather{axis_of(data, axis)}, {data, value_in(network, indices)});
+  });
+}
+
+kiln_status kiln_add_plugin(kiln_network* network, const char* domain, const char* name, const kiln_value* inputs,
+                            size_t input_count, const kiln_attribute* attributes, size_t attribute_count,
+                            kiln_value* outputs, size_t output_count) {
+  return add_layer(network, name, outputs, [&] {
+    const auto definition = plugin::find({}, domain != nullptr ? domain : "", name);
+    if (!definition) fail("no such plugin is registered");
+    PluginUse use = use_of(definition);
+    for (const kiln_attribute& each : given_list(attributes, attribute_count, "attributes")) {
+      if (each.kind < KILN_NUMBERS || each.kind > KILN_TENSOR) fail("{} is no kiln_attribute_kind", each.kind);
+      use.attributes.push_back({given_text(each.name, "name"), static_cast<PluginAttribute::Kind>(each.kind),
+                                Tensor(given_dtype(each.dtype), given_shape(each.shape, each.rank),
+                                       Blob::copy_of(given_bytes(each.data, each.bytes)))});
+    }
+    Values operands;
+    for (const kiln_value id : given_list(inputs, input_count, "inputs")) {
+      operands.push_back(id == -1 ? Value() : value_in(network, id));
+    }
+    Foresight foresight(*network->graph);
+    // Each layer has a foresight of its own, and the sizes that they measure need different names.
+    for (const Node& node : network->graph->nodes()) {
+      const auto* result = std::get_if<Result>(&node.op);
+      for (size_t i = 0; result != nullptr && i < result->measured.size(); ++i) foresight.new_symbol(any_count);
+    }
+    const Values results = import_plugin(foresight, std::move(use), operands, output_count);
+    if (output_count == 0 || results.size() < output_count) fail("its shape rule gives {} outputs", results.size());
+    for (size_t i = 0; i < output_count; ++i) outputs[i] = results[i].id();
+    return results[0];
   });
 }

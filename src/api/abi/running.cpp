@@ -1,6 +1,7 @@
 // Engines and contexts.
 #include "api/abi/boundary.h"
 #include "compile/load.h"
+#include "diagnose/first_nan.h"
 
 using namespace kiln;
 using namespace kiln::api;
@@ -13,36 +14,24 @@ struct Loaded {
   std::string device;
   PortTable ports;
   image::Preprocessing preprocessing;
+  bool finds_nan = false;
 };
 
 std::shared_ptr<const Loaded> loaded_from(const kiln_plan& plan, const char* const* options, const Log& log) {
   BuildRequest request{.preprocessing = plan.data.metadata};
-  read_options(options, "loading a plan", {Option::Kind::device, Option::Kind::image}, request);
+  read_options(options, "loading a plan", {Option::Kind::device, Option::Kind::image, Option::Kind::run}, request);
   auto loaded = std::make_shared<Loaded>();
+  loaded->finds_nan = request.find_nan;
   at_place(plan.name, [&] {
     loaded->preprocessing = image::Preprocessing::from(request.preprocessing, plan.data.options.channels_last_io);
-    loaded->engine = load_engine(plan.data, request.settings.device, request.settings.timing_cache, log);
+    PlanData data = plan.data;
+    data.plugins = request.import.plugins;
+    loaded->engine = load_engine(data, request.settings.device, request.settings.timing_cache, log);
   });
   loaded->device = loaded->engine->device().id();
   for (const Port& port : loaded->engine->inputs()) loaded->ports.add(KILN_INPUT, port);
   for (const Port& port : loaded->engine->outputs()) loaded->ports.add(KILN_OUTPUT, port);
   return loaded;
-}
-
-void read_images(const kiln_image* images, size_t count, std::vector<image::Pixels>& batch) {
-  static_assert(static_cast<int>(image::PixelFormat::nv12) == KILN_NV12);
-  batch.clear();
-  for (const auto* at = reinterpret_cast<const std::byte*>(images); batch.size() < count; at += images->size) {
-    // Programs that were compiled before `palette` was added have a shorter struct.
-    const size_t size = given(images, "images").size;
-    if (size < offsetof(kiln_image, palette)) fail("set the `size` of `images` to its sizeof; it is {}", size);
-    kiln_image next{};
-    std::memcpy(&next, at, std::min(size, sizeof next));
-    if (next.format < KILN_RGB8 || next.format > KILN_NV12) fail("{} is no kiln_pixel_format", next.format);
-    batch.push_back({static_cast<const uint8_t*>(next.pixels), next.width, next.height, next.pitch,
-                     static_cast<image::PixelFormat>(next.format), static_cast<const uint8_t*>(next.palette),
-                     next.colours, static_cast<const uint8_t*>(next.chroma), next.chroma_pitch});
-  }
 }
 
 }  // namespace
@@ -56,7 +45,9 @@ struct kiln_buffer {
 };
 
 struct kiln_context {
-  explicit kiln_context(std::shared_ptr<const Loaded> from) : loaded(std::move(from)), state(loaded->engine) {}
+  explicit kiln_context(std::shared_ptr<const Loaded> from) : loaded(std::move(from)), state(loaded->engine) {
+    if (loaded->finds_nan) state.observe(stop_at_first_nan);
+  }
 
   size_t input(size_t index) const { return loaded->ports.checked(KILN_INPUT, index); }
   size_t output(size_t index) const { return loaded->ports.checked(KILN_OUTPUT, index); }

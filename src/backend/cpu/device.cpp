@@ -118,6 +118,11 @@ class CpuDevice : public Device {
   std::unique_ptr<Kernel> load(const KernelChoice& choice, Weights& weights) override {
     return load_kernel(machine_, choice, weights);
   }
+  std::unique_ptr<Launch> launch_of(const ForeignWork& work, const std::string& /*what*/) override {
+    auto passes = std::make_unique<Passes>(machine_, nullptr);
+    passes->add(1, [work](int64_t, Workspace&) { work(nullptr); });  // A single task stays on the caller's thread.
+    return passes;
+  }
   std::unique_ptr<Preprocessor> make_preprocessor() override { return cpu::make_preprocessor(machine_); }
   std::optional<int64_t> first_mismatch(Queue& /*queue*/, const Comparison& comparison) override {
     return cpu::first_mismatch(machine_, comparison);

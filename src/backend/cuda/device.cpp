@@ -50,6 +50,23 @@ class KernelInContext final : public Kernel {
   void* context_;
 };
 
+class ForeignLaunch final : public StreamLaunch {
+ public:
+  ForeignLaunch(ForeignWork work, std::string what) : work_(std::move(work)), what_(std::move(what)) {}
+
+  void issue(void* stream, bool /*overlap*/) override {
+    work_(stream);
+    CaptureStatus status = CaptureStatus::none;
+    check(driver().stream_is_capturing(stream, &status), "use a stream");
+    if (status != CaptureStatus::invalidated) return;
+    fail("{} did what a CUDA graph cannot hold, such as waiting for its stream; give it KILN_PLUGIN_NO_CAPTURE", what_);
+  }
+
+ private:
+  ForeignWork work_;
+  std::string what_;
+};
+
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(Card card)
@@ -92,6 +109,10 @@ class CudaDevice final : public Device {
     std::unique_ptr<Kernel> kernel = kernels_->load(choice, weights);
     if (!kernel) return nullptr;
     return std::make_unique<KernelInContext>(std::move(kernel), context_);
+  }
+
+  std::unique_ptr<Launch> launch_of(const ForeignWork& work, const std::string& what) override {
+    return std::make_unique<ForeignLaunch>(work, what);
   }
 
   std::unique_ptr<Preprocessor> make_preprocessor() override {

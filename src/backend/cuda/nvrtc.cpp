@@ -117,8 +117,8 @@ Blob compile_cubin(const std::string& source, const std::vector<SourceFile>& hea
     expect_success(api.get_log_size(program, &bytes), "measure its log");
     std::vector<char> log(bytes + 1);
     expect_success(api.get_log(program, log.data()), "give its log");
-    fail_internal(strf("NVRTC {} did not compile a kernel for {} (error {}):\n{}", api.release, architecture, result,
-                       log.data()));
+    throw CompileError(strf("NVRTC {} did not compile a kernel for {} (error {})", api.release, architecture, result),
+                       log.data());
   }
   expect_success(api.get_cubin_size(program, &bytes), "measure the code");
   const std::shared_ptr<std::byte> cubin = allocate_host(bytes);

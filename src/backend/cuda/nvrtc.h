@@ -3,8 +3,10 @@
 
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
+#include "core/error.h"
 #include "core/tensor.h"
 
 namespace kiln::cuda {
@@ -12,6 +14,17 @@ namespace kiln::cuda {
 struct SourceFile {
   const char* name;
   const char* text;
+};
+
+/// A fault of ours, unless the source is a plugin's.
+class CompileError : public Failure {
+ public:
+  CompileError(std::string_view what, std::string log)
+      : Failure(Fault::internal, strf("internal error: {}:\n{}; please report it", what, log)), log_(std::move(log)) {}
+  const std::string& log() const { return log_; }
+
+ private:
+  std::string log_;
 };
 
 /// A cubin for `architecture`. Threads may call it at once. Fails with what to install if there is no NVRTC that

@@ -150,6 +150,17 @@ class StreamQueue final : public Queue {
     check(finish(), "finish the GPU's work");
   }
 
+  void call(const ForeignWork& work) override {
+    const ContextScope scope(context_);
+    try {
+      work(stream());
+    } catch (...) {
+      mark();  // It may have begun.
+      throw;
+    }
+    mark();
+  }
+
   double seconds_for(const std::function<void()>& work) override {
     const ContextScope scope(context_);
     check(api_.event_record(start_.get(), stream()), "start a timer");

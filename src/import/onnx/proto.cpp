@@ -67,7 +67,7 @@ GraphProto read_graph(std::string_view bytes, int depth);
 
 Attribute read_attribute(std::string_view bytes, int depth) {
   using Kind = Attribute::Kind;
-  Attribute attribute;
+  Attribute attribute{.encoded = bytes};
   // The oldest files give no type, so the field that holds the value tells it.
   const auto holds = [&](Kind kind) {
     if (attribute.kind == Kind::undefined) attribute.kind = kind;
@@ -95,7 +95,7 @@ Attribute read_attribute(std::string_view bytes, int depth) {
 }
 
 NodeProto read_node(std::string_view bytes, int depth) {
-  NodeProto node;
+  NodeProto node{.encoded = bytes};
   for (Fields field(bytes); field.next();) {
     switch (field.number()) {
       case 1: node.inputs.push_back(field.bytes()); break;

@@ -27,6 +27,7 @@ struct Attribute {
   Ints integers;
   Names texts;
   std::shared_ptr<const GraphProto> graph;
+  std::string_view encoded;
 };
 
 struct NodeProto {
@@ -34,6 +35,7 @@ struct NodeProto {
   Names inputs, outputs;  ///< An empty name is a gap.
   Names captures;         ///< What its subgraphs read from outside.
   std::vector<Attribute> attributes;
+  std::string_view encoded;
 };
 
 struct ValueInfo {

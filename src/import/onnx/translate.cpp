@@ -9,11 +9,14 @@
 
 #include "import/onnx/baked_sizes.h"
 #include "import/onnx/coverage.h"
+#include "import/onnx/fragments.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/order.h"
 #include "import/onnx/output_types.h"
+#include "import/onnx/plugins.h"
 #include "import/onnx/ports.h"
 #include "import/onnx/weights.h"
+#include "plugin/registry.h"
 
 namespace kiln::onnx {
 namespace {
@@ -32,6 +35,9 @@ struct Translation {
   Weights weights;
   BakedSizes baked_sizes;
   const Log& log;
+  const Plugins& plugins;
+  const ModelSource& source;
+  Fallback fallback;
   Witness* witness = nullptr;
   int64_t node_count = 0;
   std::vector<Remark> warnings;
@@ -39,6 +45,9 @@ struct Translation {
   bool hopeless = false;
   std::set<const GraphProto*> looked_into;
   std::map<const Function*, int64_t> call_sizes;
+
+  /// A witness is to learn what Kiln itself cannot run.
+  bool falls_back() const { return witness == nullptr && fallback.is_open(); }
 
   const Function* function_for(const NodeProto& node) const {
     const auto found = std::ranges::find_if(model.functions, [&](const Function& function) {
@@ -68,7 +77,7 @@ void expect_known_operators(const Translation& translation, Nodes nodes) {
   std::set<const Function*> entered;
   for (size_t i = 0; i < nodes.size(); ++i) {
     const NodeProto& node = *nodes[i];
-    if (importer_for(node) != nullptr) continue;
+    if (importer_for(node) != nullptr || plugin::find(translation.plugins, node.domain, node.op)) continue;
     const Function* function = translation.function_for(node);
     if (function == nullptr) {
       unknown[node.domain.empty() ? std::string(node.op) : strf("{}.{}", node.domain, node.op)].push_back(&node);
@@ -82,9 +91,11 @@ void expect_known_operators(const Translation& translation, Nodes nodes) {
     lines += strf("\n  {}, in node \"{}\"{}: {}", op, name_of(*users[0]),
                   users.size() == 1 ? "" : strf(" and {} more", users.size() - 1),
                   why_unsupported(users[0]->domain, users[0]->op));
+    lines += plugin::advice(translation.plugins, users[0]->domain, users[0]->op);
   }
-  refuse(strf("{} not supported:{}\n  hint: `kiln check` lists every such node, and --output can stop before them",
-              unknown.size() == 1 ? "an operator is" : strf("{} operators are", unknown.size()), lines));
+  refuse(strf("{} not supported:{}\n  hint: `kiln check` lists every such node, and --output can stop before them{}",
+              unknown.size() == 1 ? "an operator is" : strf("{} operators are", unknown.size()), lines,
+              translation.fallback.hint()));
 }
 
 std::string specialising_warning(const std::string& why) {
@@ -142,7 +153,7 @@ class Scope final : public Surroundings {
   void add_nodes(const GraphProto& body, const Names& outputs) {
     for (const Initializer& initializer : body.initializers) initializers_[initializer.name] = &initializer;
     const Nodes nodes = needed_in_order(body, outputs);
-    if (translation_.witness == nullptr) expect_known_operators(translation_, nodes);
+    if (translation_.witness == nullptr && !translation_.falls_back()) expect_known_operators(translation_, nodes);
     wanted_.insert(outputs.begin(), outputs.end());
     for (const NodeProto* node : nodes) {
       wanted_.insert(node->inputs.begin(), node->inputs.end());
@@ -162,6 +173,10 @@ class Scope final : public Surroundings {
     if (name.empty()) return {};
     if (unreached_.contains(name)) throw Unreached();
     if (const auto found = items_.find(name); found != items_.end()) return found->second;
+    if (withheld_.contains(name)) {
+      refuse(
+          strf("\"{}\" is no tensor of numbers, so only ONNX Runtime can use it; choose others with --output", name));
+    }
     if (const auto found = initializers_.find(name); found != initializers_.end()) {
       const Value value = constant(graph(), load(found->second->tensor, found->second->is_sparse));
       value.node().origin.clear();
@@ -219,12 +234,58 @@ class Scope final : public Surroundings {
   void add_or_blame(const NodeProto& node) {
     const auto place = [&] { return strf("node \"{}\" ({}, opset {})", name_of(node), node.op, opset_); };
     try {
-      add(node);
+      add_or_hand_over(node);
     } catch (const Refusal& refusal) {
       throw Refusal(refusal.within(place()));
     } catch (const Failure& failure) {
       throw failure.within(place());
     }
+  }
+
+  void add_or_hand_over(const NodeProto& node) {
+    const size_t checks = graph().checks.size();
+    try {
+      add(node);
+    } catch (const Refusal& refusal) {
+      if (!translation_.falls_back() || translation_.hopeless) throw;
+      graph().checks.resize(checks);
+      graph().stamp = current_;
+      hand_over(node, refusal.what());
+    }
+  }
+
+  void hand_over(const NodeProto& node, const std::string& refusal) {
+    Fragment fragment{
+        .origin = current_, .refusal = refusal, .write = node_writer(translation_.source, node, arguments_)};
+    for (const Names* names : {&node.inputs, &node.captures}) {
+      for (const std::string_view name : *names) fragment.operands.push_back(crossing_for(name, refusal));
+    }
+    for (const std::string_view name : node.outputs) fragment.outputs.emplace_back(wanted_.contains(name) ? name : "");
+    const std::vector<Crossing> results = translation_.fallback.hand_over(foresight_, std::move(fragment));
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (!wanted_.contains(node.outputs[i])) continue;
+      items_.erase(node.outputs[i]);  // The importer may have given some before it refused.
+      if (results[i].value) define(node.outputs[i], results[i].value);
+      if (!results[i].value) withheld_[node.outputs[i]] = results[i].withheld;
+    }
+  }
+
+  Crossing crossing_for(std::string_view name, const std::string& refusal) {
+    if (const auto found = withheld_.find(name); found != withheld_.end()) return {.withheld = found->second};
+    const auto initializer = initializers_.find(name);
+    if (outer_ != nullptr && !items_.contains(name) && initializer == initializers_.end()) {
+      return outer_->crossing_for(name, refusal);
+    }
+    Item item;
+    try {
+      item = find(name);
+    } catch (const Refusal&) {  // It has a type that Kiln lacks.
+      if (initializer == initializers_.end()) throw;
+      const Fragment::Writer write = initializer_writer(translation_.source, *initializer->second);
+      return translation_.fallback.withhold({.outputs = {std::string(name)}, .write = write})[0];
+    }
+    if (item && (item.kind != Item::Kind::tensor || item.present)) refuse(refusal);
+    return {item ? item.parts[0] : Value()};
   }
 
   /// Tells the witness what `work` runs into. Returns whether it got through.
@@ -321,14 +382,16 @@ class Scope final : public Surroundings {
       refuse(
           strf("the model's functions and bodies expand to more than {} nodes; split the model", most_inlined_nodes));
     }
-    if (importer == nullptr && function == nullptr) refuse(why_unsupported(node.domain, node.op));
+    const auto definition = plugin::find(translation_.plugins, node.domain, node.op);
+    if (!definition && importer == nullptr && function == nullptr) refuse(why_unsupported(node.domain, node.op));
     Items inputs;
     for (const std::string_view name : node.inputs) inputs.push_back(find(name));
     std::vector<bool> wanted;
     for (const std::string_view name : node.outputs) wanted.push_back(wanted_.contains(name));
 
-    Items results;
-    if (importer != nullptr) {
+    Items results =
+        definition ? plugin_results(*this, definition, inputs, attributes_of(node), wanted.size()) : Items();
+    if (results.empty() && importer != nullptr) {
       if (opset_ < 1) fail("the model names no opset, so the file may be cut short; export or download it again");
       stretch_inputs(node.op, inputs);
       Call call(*this, std::move(inputs), attributes_of(node), wanted);
@@ -340,7 +403,9 @@ class Scope final : public Surroundings {
       for (const std::string& warning : call.warnings()) {
         translation_.warnings.push_back({Severity::warning, current_[0]->name, std::string(node.op), warning});
       }
-    } else {
+    } else if (results.empty()) {
+      if (function == nullptr)
+        refuse(strf("plugin \"{}\" declines it, and Kiln has no such operator", definition->title()));
       results = call_function(*function, inputs, attributes_of(node));
     }
     for (size_t i = 0; i < wanted.size(); ++i) {
@@ -374,6 +439,7 @@ class Scope final : public Surroundings {
   Attributes arguments_;  ///< Of the function's call, then the function's defaults.
   std::unordered_map<std::string_view, Item> items_;
   std::unordered_map<std::string_view, const Initializer*> initializers_;
+  std::unordered_map<std::string_view, Withheld> withheld_;
   std::unordered_set<std::string_view> wanted_, unreached_;
 };
 
@@ -402,7 +468,14 @@ std::vector<Remark> translate(const ModelSource& source, const ImportOptions& op
                      model.opset, newest_opset));
   }
   const auto inputs = add_model_inputs(model.graph, options, graph, witness);
-  Translation translation{model, Weights(source), BakedSizes(model.graph, graph), log, witness};
+  Translation translation{model,
+                          Weights(source),
+                          BakedSizes(model.graph, graph),
+                          log,
+                          options.plugins,
+                          source,
+                          Fallback(options, onnx_provider, dialect_for(source)),
+                          witness};
   Foresight foresight(graph, options.answers);
   Scope scope(translation, foresight);
   for (const auto& [name, value] : inputs) value ? scope.define(name, value) : scope.give_up_on(name);
@@ -414,9 +487,11 @@ std::vector<Remark> translate(const ModelSource& source, const ImportOptions& op
     for (const std::string_view name : names)
       graph.question->outputs.emplace_back(name, expected_dtype(model.graph, name));
     graph.outputs.push_back({"answer", question.value});
+    translation.fallback.gather(graph);
     return translation.warnings;
   }
   for (const std::string_view name : names) add_model_output(scope, name, witness);
+  translation.fallback.gather(graph);
   return translation.warnings;
 }
 

@@ -20,6 +20,35 @@ constexpr int64_t most_densified_bytes = 1 << 30;
 
 namespace fs = std::filesystem;
 
+/// By ONNX's numbers, with Kiln's names for those that it has.
+constexpr auto element_types = std::to_array<std::string_view>({"undefined",
+                                                                "f32",
+                                                                "u8",
+                                                                "i8",
+                                                                "u16",
+                                                                "i16",
+                                                                "i32",
+                                                                "i64",
+                                                                "string",
+                                                                "bool",
+                                                                "f16",
+                                                                "f64",
+                                                                "u32",
+                                                                "u64",
+                                                                "complex64",
+                                                                "complex128",
+                                                                "bf16",
+                                                                "float8e4m3fn",
+                                                                "float8e4m3fnuz",
+                                                                "float8e5m2",
+                                                                "float8e5m2fnuz",
+                                                                "uint4",
+                                                                "int4",
+                                                                "float4e2m1",
+                                                                "float8e8m0",
+                                                                "uint2",
+                                                                "int2"});
+
 size_t parse_size(std::string_view text, size_t otherwise) {
   if (text.empty()) return otherwise;
   size_t size = 0;
@@ -36,37 +65,13 @@ bool leaves_its_folder(const fs::path& relative) {
 
 }  // namespace
 
+int64_t element_type_of(DType dtype) {
+  return std::ranges::find(element_types, name_of(dtype)) - element_types.begin();
+}
+
 DType dtype_of(int64_t element_type) {
-  // By ONNX's numbers, with Kiln's names for those that it has.
-  constexpr auto names = std::to_array<std::string_view>({"undefined",
-                                                          "f32",
-                                                          "u8",
-                                                          "i8",
-                                                          "u16",
-                                                          "i16",
-                                                          "i32",
-                                                          "i64",
-                                                          "string",
-                                                          "bool",
-                                                          "f16",
-                                                          "f64",
-                                                          "u32",
-                                                          "u64",
-                                                          "complex64",
-                                                          "complex128",
-                                                          "bf16",
-                                                          "float8e4m3fn",
-                                                          "float8e4m3fnuz",
-                                                          "float8e5m2",
-                                                          "float8e5m2fnuz",
-                                                          "uint4",
-                                                          "int4",
-                                                          "float4e2m1",
-                                                          "float8e8m0",
-                                                          "uint2",
-                                                          "int2"});
-  const bool named = element_type >= 0 && element_type < std::ssize(names);
-  const std::string name = named ? std::string(names.at(element_type)) : strf("number {}", element_type);
+  const bool named = element_type >= 0 && element_type < std::ssize(element_types);
+  const std::string name = named ? std::string(element_types.at(element_type)) : strf("number {}", element_type);
   if (const auto dtype = dtype_named(name)) return *dtype;
   refuse(strf(
       "the type {} is not supported; export the model with booleans, integers of 8 bits or more, or floats of 16 or "
@@ -137,6 +142,12 @@ Tensor Weights::elements_of(const TensorProto& proto) {
   }
   if (computed_as(dtype) == dtype) return Tensor::of_integers(dtype, proto.shape, proto.integers);
   return {dtype, proto.shape, Tensor::of_integers(DType::u16, proto.shape, proto.integers).bytes()};  // Their bits.
+}
+
+Blob Weights::external_data(const TensorProto& proto) {
+  const size_t whole = external_file(std::string(proto.location)).size;
+  if (!proto.length.empty()) return external_bytes(proto, 0);
+  return external_bytes(proto, whole - std::min(whole, parse_size(proto.offset, 0)));
 }
 
 Blob Weights::external_bytes(const TensorProto& proto, size_t needed) {

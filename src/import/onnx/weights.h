@@ -10,6 +10,7 @@ namespace kiln::onnx {
 
 /// Fails, naming it, for an element type that Kiln lacks.
 DType dtype_of(int64_t element_type);
+int64_t element_type_of(DType dtype);
 
 /// Makes tensors that share the bytes of the model's file, or of the files beside it.
 class Weights {
@@ -18,6 +19,8 @@ class Weights {
 
   /// `encoded` is a TensorProto inside the model's bytes, or a SparseTensorProto, which is made dense.
   Tensor load(std::string_view encoded, bool is_sparse = false);
+  /// As it lies in its file, whatever its type.
+  Blob external_data(const TensorProto& proto);
 
  private:
   Tensor densified(const SparseTensorProto& proto);

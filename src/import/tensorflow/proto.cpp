@@ -12,6 +12,7 @@ namespace kiln::tensorflow {
 namespace {
 
 using protobuf::Fields;
+using protobuf::repeated;
 using protobuf::text_field;
 
 constexpr std::string_view save_it_again = "so the file is damaged or cut short; save or download it again";
@@ -45,7 +46,7 @@ void add_to_body(NodeList& body, NodeDef node) {
 
 /// Returns its inputs, which may name later nodes.
 Names read_node_into(NodeList& body, std::string_view bytes) {
-  NodeDef node;
+  NodeDef node{.encoded = bytes};
   Names inputs;
   for (Fields field(bytes); field.next();) {
     if (field.number() == 1) node.name = field.bytes();
@@ -95,14 +96,6 @@ void link_nodes(const Model& model, NodeList& body, const std::vector<Names>& in
 }
 
 /// All the fields of one number, which hold bytes.
-Names repeated(std::string_view message, uint32_t number) {
-  Names found;
-  for (Fields field(message); field.next();) {
-    if (field.number() == number) found.push_back(field.bytes());
-  }
-  return found;
-}
-
 void read_function_body(const Model& model, std::string_view bytes, Function& function) {
   const std::string_view name = text_field(text_field(bytes, 1), 1);
   NodeList body;
@@ -138,7 +131,7 @@ void read_graph_def(std::string_view bytes, Model& model) {
   std::vector<std::pair<std::string_view, Function*>> functions;
   for (const std::string_view encoded : repeated(text_field(bytes, 2), 1)) {
     const std::string_view header = text_field(encoded, 1);
-    Function& function = model.functions[text_field(header, 1)] = {};
+    Function& function = model.functions[text_field(header, 1)] = {.encoded = encoded};
     for (const std::string_view result : repeated(header, 3)) function.result_names.push_back(text_field(result, 1));
     functions.emplace_back(encoded, &function);
   }

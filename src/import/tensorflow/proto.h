@@ -41,6 +41,7 @@ struct NodeDef {
   std::vector<Edge> inputs;
   std::vector<int> after;  ///< The nodes of its control inputs.
   std::vector<Attribute> attributes;
+  std::string_view encoded;
 
   /// Null if there is none.
   const Attribute* attribute(std::string_view key) const;
@@ -63,6 +64,7 @@ struct Function {
   Names result_names;
   std::vector<Edge> results;
   std::vector<int> effects;  ///< The nodes that run even if no result needs them.
+  std::string_view encoded;
 };
 
 struct NamedEdge {

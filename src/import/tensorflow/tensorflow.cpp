@@ -9,6 +9,7 @@
 #include "graph/given_graph.h"
 #include "graph/symbols.h"
 #include "import/inputs.h"
+#include "import/tensorflow/fragments.h"
 #include "import/tensorflow/tensors.h"
 #include "import/tensorflow/text_form.h"
 #include "import/tensorflow/walk.h"
@@ -87,7 +88,10 @@ class Importer {
         options_(options),
         log_(log),
         model_(read_model(source.bytes)),
+        fallback_(options, tensorflow_provider, dialect_for(model_)),
         signature_(usual_signature(model_)) {}
+
+  const Fallback& fallback() const { return fallback_; }
 
   /// Fills `graph` only if no remark is an error. For a survey, every likely output will do.
   std::vector<Remark> run(Graph& graph, bool surveying) {
@@ -96,7 +100,7 @@ class Importer {
     const std::vector<Walk::Feed> feeds = add_feeds(*draft);
     Foresight foresight(*draft);
     Variables variables(model_, source_, options_);
-    Walk walk(model_, variables, log_);
+    Walk walk(model_, variables, options_.plugins, fallback_, log_);
     std::vector<Edge> edges(outputs_.size());
     std::ranges::transform(outputs_, edges.begin(), &NamedEdge::edge);
     const Wires wires = walk.run(foresight, feeds, edges);
@@ -114,6 +118,9 @@ class Importer {
       if (wire->state == Wire::State::dead)
         remarks.push_back(
             {Severity::error, name, "Output", "it is in a branch that is not taken; choose another with --output"});
+      if (wire->state == Wire::State::withheld)
+        remarks.push_back(
+            {Severity::error, name, "Output", "it is no tensor of numbers; choose another with --output"});
       if (wire->state == Wire::State::noise)
         remarks.push_back(
             {Severity::error, name, "Output", "it is random, which is not supported; choose another with --output"});
@@ -130,8 +137,9 @@ class Importer {
       const bool promised = signature_ != nullptr && whole_ && i < signature_->inputs.size();
       if (feeds[i].value && (promised || inlets.contains(&feeds[i].inlet))) needed.insert(&feeds[i].value.node());
     }
-    if (std::ranges::find(remarks, Severity::error, &Remark::severity) == remarks.end())
-      move_needed(std::move(draft), needed, graph);
+    if (std::ranges::find(remarks, Severity::error, &Remark::severity) != remarks.end()) return remarks;
+    move_needed(std::move(draft), needed, graph);
+    fallback_.gather(graph);
     return remarks;
   }
 
@@ -288,6 +296,7 @@ class Importer {
   const ImportOptions& options_;
   const Log& log_;
   const Model model_;
+  Fallback fallback_;
   const Signature* signature_;
   bool whole_ = true;  ///< The outputs are all those of the signature, or the likely ones.
   std::vector<NamedEdge> outputs_;
@@ -295,7 +304,7 @@ class Importer {
 };
 
 /// Nodes with the same fault get one line.
-[[noreturn]] void fail_with(const std::vector<Remark>& errors) {
+[[noreturn]] void fail_with(const std::vector<Remark>& errors, const std::string& hint) {
   constexpr size_t most_lines = 8;
   std::vector<std::pair<const Remark*, int>> kinds;
   for (const Remark& error : errors) {
@@ -309,9 +318,13 @@ class Importer {
     return others == 0 ? first->text()
                        : strf("node \"{}\" and {} more ({}): {}", first->node, others, first->op, first->message);
   };
-  if (kinds.size() == 1) fail("{}", line(kinds[0]));
-  fail("{} nodes cannot be imported:\n  {}\n  hint: `kiln check` lists them all", errors.size(),
-       join(kinds, "\n  ", line));
+  const auto is_unsupported = [](const Remark& error) {
+    return error.message.find("not supported") != std::string::npos;
+  };
+  const std::string more = std::ranges::any_of(errors, is_unsupported) ? hint : "";
+  if (kinds.size() == 1) fail("{}{}", line(kinds[0]), more);
+  fail("{} nodes cannot be imported:\n  {}\n  hint: `kiln check` lists them all{}", errors.size(),
+       join(kinds, "\n  ", line), more);
 }
 
 bool is_graph(const ModelSource& source) {
@@ -325,15 +338,17 @@ bool recognises_tensorflow(const ModelSource& source) {
 
 std::vector<Remark> translate_tensorflow(const ModelSource& source, const ImportOptions& options, const Log& log,
                                          Graph& graph) {
-  std::vector<Remark> remarks = Importer(source, options, log).run(graph, false);
+  Importer importer(source, options, log);
+  std::vector<Remark> remarks = importer.run(graph, false);
   if (std::ranges::find(remarks, Severity::error, &Remark::severity) == remarks.end()) return remarks;
   std::erase_if(remarks, [](const Remark& remark) { return remark.severity != Severity::error; });
-  fail_with(remarks);
+  fail_with(remarks, importer.fallback().hint());
 }
 
 std::vector<Remark> survey_tensorflow(const ModelSource& source, const ImportOptions& options, const Log& log) {
   ImportOptions lenient = options;
   lenient.only_structure = true;
+  lenient.fallback = false;
   Graph graph;
   std::vector<Remark> remarks = Importer(source, lenient, log).run(graph, true);
   std::set<std::string> said;

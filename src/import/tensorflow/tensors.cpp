@@ -52,6 +52,10 @@ int64_t type_named(std::string_view name) {
   return found == type_names.end() ? 0 : found - type_names.begin();
 }
 
+int64_t type_number(DType dtype) {
+  return std::ranges::find(type_names, name_of(dtype), &TypeName::ours) - type_names.begin();
+}
+
 std::string type_text(int64_t type) {
   if (type > reference_offset) type -= reference_offset;
   return type >= 0 && type < std::ssize(type_names) ? std::string(type_names.at(type).ours) : strf("number {}", type);

@@ -15,6 +15,7 @@ int64_t type_named(std::string_view name);
 std::string type_text(int64_t type);
 /// Fails, naming it, for a type that Kiln lacks.
 DType dtype_of(int64_t type);
+int64_t type_number(DType dtype);
 /// Whether it is a number or a boolean that Kiln has, or a handle to a variable.
 bool is_usable(int64_t type);
 

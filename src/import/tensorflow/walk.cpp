@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "import/control.h"
+#include "import/tensorflow/guests.h"
 #include "import/tensorflow/tensors.h"
 
 namespace kiln::tensorflow {
@@ -77,6 +78,7 @@ Wire through_noise(Foresight& foresight, std::string_view op, const Wires& input
 /// None if it depends on the model's inputs. Fails if a setting would decide it.
 std::optional<bool> decision(Foresight& foresight, const Wire& condition, const NodeDef& node) {
   if (condition.state == State::noise) fail_random({condition});
+  if (condition.state == State::withheld) fail("its condition is no number; save the model with one that is");
   const std::optional<Tensor> known = foresight.constant(condition.value);
   if (known && known->count() != 1) fail("its condition must be one value, not {}", known->type().text());
   if (known) return known->real_at(0) != 0;
@@ -165,6 +167,7 @@ struct Walk::Frame {
   int depth = 0;
   const Step* guard = nullptr;  ///< The condition that chose it as a branch.
   std::map<Edge, Wire> given;
+  std::vector<Edge> results;
   std::vector<Outcome> outcomes = std::vector<Outcome>(body.nodes.size());
 };
 
@@ -174,6 +177,7 @@ Step& Walk::new_step(std::vector<const Step*> needs) {
 
 Wires Walk::run(Foresight& foresight, const std::vector<Feed>& feeds, const std::vector<Edge>& results) {
   Frame frame{model_.graph, foresight};
+  frame.results = results;
   std::vector<Edge> cut;
   for (const Feed& feed : feeds) {
     Step& step = new_step({});
@@ -307,7 +311,31 @@ Wires Walk::wires_of(Frame& frame, const NodeDef& node, const Wires& inputs, Ste
     step.needs = {frame.guard, inputs[0].step};
     return {{State::noise, zeros(c.graph(), c.dtype("dtype", DType::f32), c.sizes(0, "the shape", any_count))}};
   }
-  return imported(frame, node, inputs, step);
+  return imported_or_handed_over(frame, node, inputs, step);
+}
+
+Wires Walk::imported_or_handed_over(Frame& frame, const NodeDef& node, const Wires& inputs, Step& step) {
+  const auto ports = [&] { return ports_read(frame.body, node, frame.results); };
+  if (const auto definition = plugin::find(plugins_, "", node.op)) {
+    if (any_is(State::lost, inputs)) return {};
+    Wires wires = plugin_wires(frame.foresight, workspace_, definition, node, inputs, *ports().rbegin() + 1);
+    if (!wires.empty()) return wires;
+  }
+  if (!fallback_.is_open() || !can_hand_over(node) || any_is(State::noise, inputs)) {
+    if (any_is(State::withheld, inputs)) fail("it reads what is no tensor of numbers; choose others with --output");
+    return imported(frame, node, inputs, step);
+  }
+  if (any_is(State::lost, inputs)) return {};
+  std::string refusal = "it reads what is no tensor of numbers";
+  const size_t checks = frame.foresight.graph().checks.size();
+  try {
+    if (!any_is(State::withheld, inputs)) return imported(frame, node, inputs, step);
+  } catch (const Failure& failure) {
+    if (failure.fault() != Fault::input || hopeless_) throw;
+    refusal = failure.what();
+  }
+  frame.foresight.graph().checks.resize(checks);
+  return provider_wires(frame.foresight, fallback_, node, inputs, ports(), refusal);
 }
 
 Wires Walk::imported(Frame& frame, const NodeDef& node, const Wires& inputs, Step& step) {
@@ -352,6 +380,7 @@ Wires Walk::call(const Frame& caller, Foresight& foresight, const NodeDef& node,
   }
   Frame frame{function.body, foresight, caller.scope + scope_within(node.name, caller.depth == 0), caller.depth + 1,
               guard};
+  frame.results = function.results;
   for (int i = 0; i < std::ssize(arguments); ++i) {
     Wire& argument = frame.given[{i}] = arguments[i];
     if (argument.value && &argument.value.graph() != &foresight.graph())

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "import/fallback/fallback.h"
 #include "import/remark.h"
 #include "import/tensorflow/call.h"
 #include "import/tensorflow/ends.h"
@@ -28,14 +29,16 @@ struct Step {
 struct Wire {
   enum class State : uint8_t {
     value,
-    noise,  ///< Uniformly random from `low` up to `high`, with the type of `value`. Dropout that keeps all loses it.
-    lost,   ///< A step that it needs has a fault.
-    dead,   ///< In a branch that is not taken.
+    noise,     ///< Uniformly random from `low` up to `high`, with the type of `value`. Dropout that keeps all loses it.
+    lost,      ///< A step that it needs has a fault.
+    dead,      ///< In a branch that is not taken.
+    withheld,  ///< Only the provider has it.
   };
   State state = State::lost;
   Value value;
   const Step* step = nullptr;
   double low = 0, high = 1;
+  Withheld withheld{};
 };
 
 using Wires = std::vector<Wire>;
@@ -54,7 +57,8 @@ class Walk {
     std::string obstacle;
   };
 
-  Walk(const Model& model, Variables& variables, const Log& log) : model_(model), variables_(variables), log_(log) {}
+  Walk(const Model& model, Variables& variables, const Plugins& plugins, Fallback& fallback, const Log& log)
+      : model_(model), variables_(variables), plugins_(plugins), fallback_(fallback), log_(log) {}
 
   /// The feeds must outlive it.
   Wires run(Foresight& foresight, const std::vector<Feed>& feeds, const std::vector<Edge>& results);
@@ -79,9 +83,12 @@ class Walk {
              const Wires& arguments, const Step* guard);
   Wires branch(Frame& frame, const NodeDef& node, const Wires& inputs, Step& step);
   Wires imported(Frame& frame, const NodeDef& node, const Wires& inputs, Step& step);
+  Wires imported_or_handed_over(Frame& frame, const NodeDef& node, const Wires& inputs, Step& step);
 
   const Model& model_;
   Variables& variables_;
+  const Plugins& plugins_;
+  Fallback& fallback_;
   const Log& log_;
   Workspace workspace_{model_.bytes};
   std::deque<Step> steps_;

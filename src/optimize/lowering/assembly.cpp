@@ -18,7 +18,7 @@ RunStage Assembly::add_stage(const Graph& graph, const std::vector<int>& inputs,
   for (size_t i = 0; i < outputs.size(); ++i) {
     border.outputs.push_back(settled[i] ? std::optional(schedule.variables[outputs[i]].storage) : std::nullopt);
   }
-  Schedule piece = lower(graph, options_.precision, border);
+  Schedule piece = lower(graph, options_, border);
 
   Stage stage{schedule.groups.size(), schedule.groups.size() + piece.groups.size(), schedule.buffers.size(),
               schedule.buffers.size() + piece.buffers.size()};
@@ -33,6 +33,7 @@ RunStage Assembly::add_stage(const Graph& graph, const std::vector<int>& inputs,
   for (Group& group : piece.groups) {
     for (View& view : group.operands) view.buffer = numbers[view.buffer];
     for (View& view : group.extras) view.buffer = numbers[view.buffer];
+    for (View& view : group.more_outputs) view.buffer = numbers[view.buffer];
     group.output.buffer = numbers[group.output.buffer];
   }
   const auto append = []<class T>(std::vector<T>& all, std::vector<T>& more) {

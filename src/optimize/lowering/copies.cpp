@@ -14,14 +14,17 @@ namespace {
 /// copy does not show.
 constexpr size_t most_moved_views = 256;
 
-/// A view in a schedule. `slot` counts the group's inputs, then its output.
+/// A view in a schedule. `slot` counts the group's inputs, then its outputs.
 struct Access {
   size_t group = 0;
   size_t slot = 0;
   View* view = nullptr;
 };
 
+size_t slot_count(const Group& group) { return group.input_count() + 1 + group.more_outputs.size(); }
+
 View& view_at(Group& group, size_t slot) {
+  if (slot > group.input_count()) return group.more_outputs[slot - group.input_count() - 1];
   if (slot == group.input_count()) return group.output;
   return slot < group.operands.size() ? group.operands[slot] : group.extras[slot - group.operands.size()];
 }
@@ -31,7 +34,7 @@ class Accesses {
  public:
   explicit Accesses(Schedule& schedule) : by_buffer_(schedule.buffers.size()), removed_(schedule.groups.size()) {
     for (size_t at = 0; at < schedule.groups.size(); ++at) {
-      for (size_t slot = 0; slot <= schedule.groups[at].input_count(); ++slot) {
+      for (size_t slot = 0; slot < slot_count(schedule.groups[at]); ++slot) {
         View& view = view_at(schedule.groups[at], slot);
         by_buffer_[view.buffer].push_back({at, slot, &view});
       }
@@ -72,6 +75,7 @@ int64_t row_alignment(const View& view) {
 
 /// Whether the group is as fast and as exact with `after` in the place of `before`.
 bool tolerates(const Group& group, size_t slot, const View& before, const View& after) {
+  if (std::holds_alternative<Plugin>(group.op)) return after.dtype == before.dtype && is_plain(after);
   if (slot == group.input_count()) return suits_output(group.op, after);
   if (after.dtype != before.dtype && size_of(after.dtype) <= size_of(before.dtype)) return false;
   if (std::holds_alternative<Identity>(group.op) || reads_as_it_lies(group.op, slot, after)) return true;
@@ -142,7 +146,10 @@ void remove_copies(Schedule& schedule) {
 }
 
 void remove_unused(Schedule& schedule) {
-  std::erase_if(schedule.groups, [](const Group& group) { return product(group.output.shape) == 0; });
+  std::erase_if(schedule.groups, [](const Group& group) {
+    const auto is_empty = [](const View& view) { return product(view.shape) == 0; };
+    return is_empty(group.output) && std::ranges::all_of(group.more_outputs, is_empty);
+  });
   std::vector<Buffer> kept;
   kept.reserve(schedule.buffers.size());
   std::vector<int> numbers(schedule.buffers.size(), -1);
@@ -156,7 +163,7 @@ void remove_unused(Schedule& schedule) {
   for (Port& port : schedule.inputs) keep(port.buffer);
   for (Port& port : schedule.outputs) keep(port.buffer);
   for (Group& group : schedule.groups) {
-    for (size_t slot = 0; slot <= group.input_count(); ++slot) keep(view_at(group, slot).buffer);
+    for (size_t slot = 0; slot < slot_count(group); ++slot) keep(view_at(group, slot).buffer);
   }
   schedule.buffers = std::move(kept);
 }

@@ -148,6 +148,8 @@ Value summed_square(const Node& node) {
 
 }  // namespace
 
+bool is_kept(Value value) { return value.node().numerics.keep != Numerics::Keep::none; }
+
 std::vector<bool> outside_half_range(const Graph& graph, const std::vector<Storage>& inputs,
                                      const std::vector<std::optional<Storage>>& outputs) {
   std::vector<bool> outside = must_stay_exact(graph, outputs);
@@ -164,7 +166,7 @@ std::vector<bool> outside_half_range(const Graph& graph, const std::vector<Stora
     for (const Value input : node.inputs) operands.push_back(ranges[input.id()]);
     ranges.push_back(range_of(graph.value(node.id), operands));
     if (outside[node.id]) ranges.back().large = true;
-    outside[node.id] = ranges.back().outside();
+    outside[node.id] = ranges.back().outside() || is_kept(graph.value(node.id));
   }
   return outside;
 }

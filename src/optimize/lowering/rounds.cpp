@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "graph/plugin_use.h"
 #include "graph/symbols.h"
 #include "optimize/lowering/views.h"
 
@@ -141,10 +142,12 @@ class Planning {
     size_t round = round_of(symbols_used_by(node), node.origin, calls);
     for (const Value input : node.inputs) round = std::max(round, table_.placements[input.id()].ready);
     Placement& placement = table_.placements[node.id];
-    placement.ready = calls ? round + 1 : round;
+    placement.ready = round;
+    if (!needs_host(node)) return;
 
-    if (calls) {
-      place_call(node, round);
+    if (calls || is_one_of<Plugin>(node.op)) {
+      placement.ready = round + 1;
+      calls ? place_call(node, round) : place_plugin(node, round);
     } else if (const auto* measure = std::get_if<Measure>(&node.op)) {
       read_back(node.inputs[0], round, *measure, node.origin);
     } else if (const auto* result = std::get_if<Result>(&node.op)) {
@@ -193,6 +196,17 @@ class Planning {
     round_at(round).calls.push_back(&call);
   }
 
+  void place_plugin(const Node& node, size_t round) {
+    BodyCall& call = table_.calls[node.id] = {.node = &node};
+    for (const Type& type : plugin_of(node.op)->outputs) call.outputs.push_back(plain_storage(type));
+    for (const Value input : node.inputs) {
+      const bool constant = is_one_of<Constant>(table_.op_of(unwrapped(input)));
+      call.arguments.push_back(constant ? nullptr : request(input, round, plain_storage(input.type())));
+    }
+    round_at(round).calls.push_back(&call);
+    if (!schedule_.exchange) schedule_.exchange = node.origin;
+  }
+
   void place_checks() {
     for (Check& check : live_checks(graph_, live_)) {
       const Symbols symbols = symbols_used_by(check);
@@ -239,7 +253,18 @@ class Planning {
     if (placement.first_use == SIZE_MAX) return;
     if (is_alias(node.op)) use(node.inputs[0], placement.first_use, placement.last_use);
     if (!table_.is_computed(graph_.value(node.id))) return;
-    table_.rounds[placement.first_use].computed.push_back(graph_.value(node.id));
+    std::vector<Value>& computed = table_.rounds[placement.first_use].computed;
+    if (is_one_of<Result>(node.op)) {
+      plugin_results_[node.inputs[0].id()].push_back(graph_.value(node.id));
+    } else if (is_one_of<Plugin>(node.op)) {
+      // It has no value to hand on, so all its results are made in the round of the first that is needed.
+      table_.placements[node.id].last_use = placement.first_use;
+      for (const Value result : plugin_results_[node.id]) {
+        table_.placements[result.id()].first_use = placement.first_use;
+        computed.push_back(result);
+      }
+    }
+    if (!is_one_of<Result>(node.op)) computed.push_back(graph_.value(node.id));
     for (const Value input : node.inputs) use(input, placement.first_use, placement.first_use);
   }
 
@@ -259,6 +284,7 @@ class Planning {
   const Signature& signature_;
   Timetable& table_;
   std::vector<bool> live_;
+  std::map<int, std::vector<Value>> plugin_results_;  ///< Of those within stages, by node.
 };
 
 }  // namespace
@@ -270,7 +296,7 @@ const Op& Timetable::op_of(Value value) const {
 
 bool Timetable::is_computed(Value value) const {
   const Op& op = op_of(value);
-  return !is_alias(op) && !is_source(op) && !is_control(op) && !is_one_of<Input>(op);
+  return !is_alias(op) && !is_source(op) && !needs_host(value.node()) && !is_one_of<Input>(op);
 }
 
 void plan_rounds(Assembly& assembly, const Graph& graph, const Signature& signature, Timetable& table) {

@@ -44,7 +44,7 @@ struct Placement {
   int variable = -1;
 };
 
-/// An If or a Loop.
+/// An If, a Loop, or a Plugin that is in no stage.
 struct BodyCall {
   const Node* node = nullptr;
   Shape numbers;                          ///< Its leading inputs, which the host needs.

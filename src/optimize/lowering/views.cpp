@@ -186,6 +186,14 @@ bool is_channels_last(const View& view) {
   return is_contiguous(view, 1);
 }
 
+bool is_plain(const View& view) {
+  const Shape dense = kiln::dense_strides(view.shape);
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (view.shape[axis] != 1 && view.strides[axis] != dense[axis]) return false;
+  }
+  return offset_alignment(view) == 16;
+}
+
 bool has_fixed_elements(const View& view) {
   for (int axis = 0; axis < view.rank(); ++axis) {
     if (view.strides[axis] != 0 && !view.shape[axis].is_constant()) return false;

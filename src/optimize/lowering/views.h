@@ -38,6 +38,8 @@ std::optional<View> relocated(const View& view, const View& from, const View& to
 bool is_contiguous(const View& view, int axis);
 /// Channels are contiguous, and pixels follow each other at one pitch.
 bool is_channels_last(const View& view);
+/// Dense, row-major and aligned to 16 bytes.
+bool is_plain(const View& view);
 /// Whether the elements that it holds are the same for all sizes.
 bool has_fixed_elements(const View& view);
 

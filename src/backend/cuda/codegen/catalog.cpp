@@ -10,6 +10,7 @@
 #include "backend/cpu/system.h"
 #include "backend/cuda/codegen/family.h"
 #include "backend/cuda/codegen/module.h"
+#include "backend/cuda/codegen/plugin.h"
 #include "backend/cuda/codegen/templates.h"
 #include "backend/cuda/codegen/writer.h"
 #include "backend/cuda/preprocessor.h"
@@ -132,6 +133,13 @@ class Catalog final : public GeneratedKernels {
   Code compile(const std::vector<KernelChoice>& kernels, const Log& log) override {
     std::map<std::string, std::string> sources;
     for (const KernelChoice& choice : kernels) {
+      if (const PluginUse* use = plugin_of(choice.group->op)) {
+        if (use->source.empty()) continue;
+        const std::string source = plugin_source(*choice.group);
+        plugin_code(*choice.group, [&] { return code_for(source); });
+        sources.emplace(key_of(source), source);
+        continue;
+      }
       Recipe recipe = recipe_for(choice);
       sources.emplace(key_of(recipe.source), std::move(recipe.source));
     }
@@ -156,6 +164,7 @@ class Catalog final : public GeneratedKernels {
   }
 
   std::unique_ptr<Kernel> load(const KernelChoice& choice, Weights& weights) override {
+    if (const PluginUse* use = plugin_of(choice.group->op)) return load_plugin(*choice.group, *use);
     Recipe recipe = recipe_for(choice);
     if (recipe.shared_bytes > chip_.shared_bytes) return nullptr;
     std::shared_ptr<const Module> module = module_for(recipe);
@@ -201,6 +210,15 @@ class Catalog final : public GeneratedKernels {
     const std::string_view settings =
         std::string_view(choice.name).substr(std::min(name.size() + 1, choice.name.size()));
     return (*family)->write(*choice.group, chip_, Settings::parse(settings));
+  }
+
+  std::unique_ptr<Kernel> load_plugin(const Group& group, const PluginUse& use) {
+    if (use.shared_bytes > chip_.shared_bytes) {
+      fail("{}: plugin \"{}\" asks for {} bytes of shared memory, but this GPU has {}", describe(group.origin),
+           use.title(), use.shared_bytes, chip_.shared_bytes);
+    }
+    const Blob cubin = code_for(plugin_source(group));
+    return make_plugin_kernel(group, std::make_shared<const Module>(cubin, use.entry, use.shared_bytes));
   }
 
   std::string key_of(const std::string& source) const {
