@@ -154,6 +154,41 @@ Result made_with(const Words& words, nb::handle listener, Create create, Leading
   return result;
 }
 
+/// `read` gives the fields of a tensor or of an image, and keeps their memory until it is called again.
+struct SampleReader {
+  nb::handle read;
+  Relay relay;
+  Sizes shape;
+
+  static int next(void* user, size_t sample, const char* input, kiln_tensor* tensor, kiln_image* image) {
+    auto& self = *static_cast<SampleReader*>(user);
+    return self.relay.call([&] {
+      const nb::object fields = self.read(sample, text(input));
+      if (nb::len(fields) == 5) {
+        const auto [address, width, height, pitch, format] =
+            nb::cast<std::tuple<uintptr_t, int32_t, int32_t, int32_t, kiln_pixel_format>>(fields);
+        *image = {image->size, pointer(address), width, height, pitch, format};
+      } else {
+        const auto [dtype, shape, address, bytes] = nb::cast<std::tuple<kiln_dtype, Sizes, uintptr_t, size_t>>(fields);
+        self.shape = shape;
+        *tensor = {tensor->size, dtype, static_cast<int32_t>(shape.size()), self.shape.data(), pointer(address), bytes};
+      }
+      return true;
+    });
+  }
+};
+
+Plan calibrated(const Network& network, size_t count, nb::handle read, const Words& words, nb::handle listener) {
+  SampleReader reader{read};
+  const kiln_samples samples{sizeof samples, &reader, count, SampleReader::next};
+  try {
+    return made_with<Plan, kiln_plan>(words, listener, kiln_build_calibrated, network.get(), &samples);
+  } catch (const nb::python_error&) {
+    if (reader.relay.thrown) std::rethrow_exception(reader.relay.thrown);
+    throw;
+  }
+}
+
 /// Each is a name, a type, and a list of sizes with their names, or None if only a run tells the rank.
 template <class Result, auto count, auto describe>
 nb::list ports(const Result& self, kiln_side side) {
@@ -251,6 +286,7 @@ void define_building(nb::module_& module) {
                                                             bytes);
                   })
       .def("ports", ports<Network, kiln_network_port_count, kiln_network_port>)
+      .def("build_calibrated", calibrated)
       .def("build", [](const Network& self, const Words& words, nb::handle listener) {
         return made_with<Plan, kiln_plan>(words, listener, kiln_build, self.get());
       });

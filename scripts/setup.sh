@@ -67,7 +67,7 @@ case ${1:-} in
     python_packages lint
     ;;
   large)
-    system_packages libopencv-imgcodecs-dev
+    system_packages libopencv-imgcodecs-dev chromium
     python_packages test
     python_packages large
     ;;

@@ -1,6 +1,6 @@
 """Kiln builds an ONNX model or a PyTorch module into a tuned plan, and runs it on an NVIDIA GPU or a CPU."""
 
-from . import _native
+from . import _native, _providers, plugins
 from ._check import check
 from ._context import Context
 from ._device_array import DeviceArray
@@ -12,6 +12,7 @@ from ._network import Network, Value
 from ._plan import Plan
 from ._ports import Port
 from ._report import Finding, Report
+from .plugins import cuda_plugin, plugin
 
 __version__ = _native.version()
 
@@ -34,10 +35,16 @@ __all__ = [
     "Value",
     "build",
     "check",
+    "cuda_plugin",
     "diff",
     "load",
+    "plugin",
+    "plugins",
 ]
 
 # Tracebacks and pickles then hold the public names.
 for _name in __all__:
     globals()[_name].__module__ = __name__
+
+for _name in _providers.installed():
+    _providers.register_provider(_name)

@@ -14,11 +14,13 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from ._arrays import on_host
+from ._command import environment, find_command
 from ._difference import Diff, difference_of
 from ._errors import InputError, MachineError, error_of
 from ._export import ExportOptions, is_module
 from ._network import Network
 from ._options import BuildOptions, FilePath, ModelOptions, only, words_of
+from ._samples import Samples
 from ._sources import Bytes, Model
 
 if TYPE_CHECKING:
@@ -62,7 +64,16 @@ def diff(model: Model | Module, example_inputs: Any = None, **options: Unpack[Di
             raise TypeError("a PyTorch module needs example_inputs")
         from ._torch.stages import diff_module
 
-        return diff_module(model, example_inputs, options, folder)
+        result = diff_module(model, example_inputs, {**options, "html": None}, folder)
+    if page := options.get("html"):
+        write_page(Path(page), type(model).__name__, result)
+    return result
+
+
+def write_page(path: Path, title: str, result: Diff) -> None:
+    data = json.dumps({"command": "diff", "file": title, "report": result.to_dict()}).replace("<", "\\u003c")
+    blank = (Path(__file__).parent / "_page.html").read_text("utf-8")
+    path.write_text(blank.replace("{{data}}", data, 1), "utf-8")
 
 
 def as_file(model: Any, folder: Path) -> Path:
@@ -94,8 +105,6 @@ def by_name(arrays: Any, side: str, model: Path, options: Mapping[str, Any]) -> 
 
 
 def run_command(model: Path, inputs: Any, options: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    from .__main__ import find_command
-
     command = find_command()
     if command is None:
         raise MachineError("the command kiln is missing; install kilnrt again")
@@ -104,10 +113,19 @@ def run_command(model: Path, inputs: Any, options: Mapping[str, Any], folder: Pa
         if not isinstance(flags.get(flag), str | os.PathLike | None):
             save_arrays(by_name(flags[flag], side, model, options), folder / f"{flag}.npz")
             flags[flag] = folder / f"{flag}.npz"
-    words = [] if (given := flags.pop("inputs")) is None else [b"inputs", os.fsencode(given)]
-    words += words_of(flags, FileOptions)
-    spelled = [word if place % 2 else b"--" + word for place, word in enumerate(words)]
-    done = subprocess.run([command, "diff", "--json", "-q", *spelled, "--", model], capture_output=True, check=False)
+    if not isinstance(flags.get("calibrate"), str | os.PathLike | None):
+        ports = Network.load(model, **only(options, ModelOptions)).inputs
+        (folder / "samples").mkdir(exist_ok=True)
+        for number, sample in enumerate(Samples(flags["calibrate"], ports, options).all):
+            save_arrays(sample, folder / f"samples/{number:06}.npz")
+        flags["calibrate"] = folder / "samples"
+    files = [(name.encode(), os.fsencode(path)) for name in ("inputs", "calibrate") if (path := flags.pop(name, None))]
+    words = words_of(flags, FileOptions)
+    spelled = []
+    for name, value in [*files, *zip(words[::2], words[1::2], strict=True)]:
+        spelled += [b"--" + name + b"=" + value] if value else [b"--" + name, value]
+    line: list[Any] = [command, "diff", "--json", "-q", *spelled, "--", model]
+    done = subprocess.run(line, capture_output=True, check=False, env=environment())
     if done.returncode not in (0, 1):
         message = done.stderr.decode(errors="replace").strip().removeprefix("kiln: ").removeprefix("error: ")
         raise error_of(done.returncode, message or f"kiln diff ended with status {done.returncode}")

@@ -16,7 +16,7 @@ STAGES: dict[Stage, str] = {
 }
 # What `kiln diff --json` has besides its verdict, for a diff that ends before the engine's turn.
 UNMEASURED: dict[str, Any] = {
-    **dict.fromkeys(("model", "device", "precision", "rounding", "tolerance", "reduced")),
+    **dict.fromkeys(("model", "device", "precision", "rounding", "tolerance", "output_error", "reduced")),
     "simulated": False,
     "made_up_inputs": [],
     "tensors": [],

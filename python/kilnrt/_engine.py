@@ -99,7 +99,11 @@ class Engine:
         del surplus  # Outside the lock, as a context waits for its last run.
 
 
-class Options(BuildOptions, ExportOptions, total=False):
+class FileOptions(BuildOptions, EngineOptions, total=False):
+    pass
+
+
+class Options(FileOptions, ExportOptions, total=False):
     pass
 
 
@@ -112,10 +116,10 @@ def build(
     model, or its `.keras` or `.h5` file, needs them only if it declares no inputs.
     """
     if is_keras(model):
-        words_of(options, BuildOptions)
+        words_of(options, FileOptions)
         with traced(model, example_inputs, options) as (graph, graph_options):
             return build(graph, **graph_options)
-    exporting, rest = split_options(model, example_inputs, options, BuildOptions)
+    exporting, rest = split_options(model, example_inputs, options, FileOptions)
     if is_module(model):
         with exported(model, example_inputs, exporting) as export:
             for warning in export.warnings:
@@ -124,11 +128,11 @@ def build(
                 rest["device"] = export.device
             return build(export.path, **rest)
     if isinstance(model, Network):
-        plan = model.build(**rest)
+        plan = model.build(**only(rest, BuildOptions))
     else:
         network = Network.load(cast(Model, model), **only(rest, ModelOptions))
         plan = network.build(
-            **{key: rest[key] for key in rest if key not in ("shapes", "outputs", "constants", "weights")}
+            **{key: rest[key] for key in rest if key not in ("shapes", "outputs", "constants", "weights", "find_nan")}
         )
     return Engine(plan, **only(rest, EngineOptions))
 

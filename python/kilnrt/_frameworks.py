@@ -65,12 +65,12 @@ class CuPy(Framework):
             if stream == self.current_stream(gpu):
                 array = cupy.empty(shape, dtype)
             else:
-                with self._stream(cupy.cuda, stream):
+                with self.stream_of(cupy.cuda, stream):
                     array = cupy.empty(shape, dtype)
         return array, array.data.ptr
 
     @staticmethod
-    def _stream(cuda: Any, handle: int) -> Any:
+    def stream_of(cuda: Any, handle: int) -> Any:
         if handle == DEFAULT_STREAM:
             return cuda.Stream.null
         if hasattr(cuda.Stream, "from_external"):  # From CuPy 14 on.

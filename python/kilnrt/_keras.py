@@ -142,11 +142,20 @@ def traced(model: Any, example_inputs: Any, options: Mapping[str, Any]) -> Itera
 
     function = tf.function(infer).get_concrete_function(*(tf.TensorSpec(shape, dtype) for _, shape, dtype in inputs))
     outputs = names_in(function.structured_outputs, getattr(model, "output_names", None) or [], "output")
+    with saved_graph(function, model.name, [name for name, _, _ in inputs], outputs, options) as saved:
+        yield saved
+
+
+@contextmanager
+def saved_graph(
+    function: Any, name: str, inputs: list[str], outputs: list[str], options: Mapping[str, Any]
+) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Of a concrete function, with these names for its ends."""
     graph = function.graph.as_graph_def()
     ends = [*function.inputs[: len(inputs)], *function.outputs]
-    rename(graph, dict(zip([end.op.name for end in ends], [name for name, _, _ in inputs] + outputs, strict=True)))
+    rename(graph, dict(zip([end.op.name for end in ends], inputs + outputs, strict=True)))
     with tempfile.TemporaryDirectory(prefix="kilnrt-") as folder:
-        path, prefix = Path(folder) / f"{model.name}.pb", Path(folder) / "weights"
+        path, prefix = Path(folder) / f"{name}.pb", Path(folder) / "weights"
         weights = prefix if save_captures(function, graph, prefix) else None
         path.write_bytes(graph.SerializeToString())
         yield path, {**options, "outputs": options.get("outputs") or outputs, "weights": weights}

@@ -16,6 +16,7 @@ from ._errors import InputError
 from ._options import BuildOptions, Listener, ModelOptions, words_of
 from ._plan import Plan
 from ._ports import INPUT, OUTPUT, Port, ports_of
+from ._samples import Samples
 from ._sources import MappedFiles, Model, files_of, read_model
 
 Sizes = Sequence[int]
@@ -61,7 +62,11 @@ class Network:
         """Gives a plan without loading it, as for another machine."""
         if self._files:
             self._files.expect_unchanged()
-        return Plan(self._native.build(words_of(options, BuildOptions), Listener(options)), self._files)
+        words, listener = words_of(options, BuildOptions), Listener(options)
+        if options.get("calibrate") is None:
+            return Plan(self._native.build(words, listener), self._files)
+        samples = Samples(options["calibrate"], self.inputs, options)
+        return Plan(self._native.build_calibrated(len(samples.all), samples.read, words, listener), self._files)
 
     def set_scope(self, scope: str) -> None:
         """Starts the names of the layers that follow, for messages and profiles."""

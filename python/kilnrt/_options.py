@@ -16,18 +16,20 @@ FilePath = str | os.PathLike[str]
 Progress = Callable[[str, int, int], bool | None]
 
 
-class ProgressOption(TypedDict, total=False):
+class CommonOptions(TypedDict, total=False):
     on_progress: Progress | None
+    plugins: Sequence[FilePath]
 
 
-class ModelOptions(ProgressOption, total=False):
+class ModelOptions(CommonOptions, total=False):
     shapes: Mapping[str, Sequence[int]]
     outputs: Sequence[str]
     constants: Mapping[str, ArrayLike]
     weights: FilePath | None
+    fallback: bool
 
 
-class EngineOptions(ProgressOption, total=False):
+class DeviceOptions(CommonOptions, total=False):
     device: str
     threads: int
     timing_cache: FilePath | None
@@ -40,7 +42,11 @@ class EngineOptions(ProgressOption, total=False):
     std: float | Sequence[float]
 
 
-class BuildOptions(ModelOptions, EngineOptions, total=False):
+class EngineOptions(DeviceOptions, total=False):
+    find_nan: bool
+
+
+class BuildOptions(ModelOptions, DeviceOptions, total=False):
     precision: Literal["fp32", "tf32", "fp16", "bf16"]
     io_type: Literal["model", "f16"]
     io_layout: Literal["model", "nhwc"]
@@ -51,6 +57,10 @@ class BuildOptions(ModelOptions, EngineOptions, total=False):
     score_threshold: float
     nms_threshold: float
     max_detections: int
+    calibrate: Any
+    keep_fp32: Sequence[str]
+    tolerance: float
+    memory_limit: int | str
 
 
 def numbers(values: Any, separator: str = ",") -> str:
@@ -72,6 +82,13 @@ SPELLINGS: dict[str, tuple[str, Callable[[Any], Iterable[str]]]] = {
     "constants": ("set", assignments(",")),
     "outputs": ("output", names),
     "architectures": ("arch", names),
+    "keep_fp32": ("keep-fp32", names),
+    "plugins": (
+        "plugin",
+        lambda paths: list(map(os.fsdecode, [paths] if isinstance(paths, str | os.PathLike) else paths)),
+    ),
+    "fallback": ("no-fallback", lambda allowed: ["0" if allowed else "1"]),
+    "find_nan": ("find-nan", lambda wanted: ["1" if wanted else "0"]),
     "timing_cache": ("timing-cache", lambda path: [os.fsdecode(path)]),
     "weights": ("weights", lambda path: [os.fsdecode(path)]),
     "fill": ("fill", lambda values: [numbers(values)]),
@@ -94,7 +111,7 @@ def words_of(options: Mapping[str, Any], kind: Any) -> list[bytes]:
         for keyword, value in options.items():
             if keyword not in kind.__annotations__:
                 raise TypeError(f"there is no option {keyword!r} here; there are {', '.join(kind.__annotations__)}")
-            if value is None or keyword == "on_progress":
+            if value is None or keyword in ("on_progress", "calibrate"):
                 continue
             name, spell = SPELLINGS.get(keyword, (keyword.replace("_", "-"), lambda word: [str(word)]))
             try:

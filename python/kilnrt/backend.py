@@ -58,7 +58,7 @@ class KilnRep(BackendRep):
         @functools.lru_cache(8)
         def engine_for(shapes: tuple[tuple[int, ...], ...]) -> Engine:
             found = dict(zip(shapeless, shapes, strict=True))
-            return build(model, **{**options, "shapes": {**options.get("shapes", {}), **found}})
+            return build(model, **{**options, "fallback": False, "shapes": {**options.get("shapes", {}), **found}})
 
         shapeless, self._engine_for = self._shapeless, engine_for
         if not shapeless:

@@ -81,10 +81,13 @@ def test_without_fallback_the_operator_is_named(torch, cube_root):
 def test_open_sizes_share_one_engine(torch, device, builds):
     net = small_net(torch, device)
     fast = compiled(torch, net, dynamic=True)
-    for shape in [(2, 3, 12, 14), (5, 3, 20, 9), (4, 3, 8, 16)]:
+    counts = torch._dynamo.utils.counters["stats"]
+    graphs_before = counts["unique_graphs"]
+    for shape in [(2, 3, 12, 14), (5, 3, 20, 9), (4, 3, 8, 16), (6, 3, 14, 18), (7, 3, 22, 11)]:
         x = torch.randn(shape, device=device)
         assert_same(torch, fast(x), net(x))
-    assert builds() == 1
+    # On a GPU, PyTorch's own guards may tell some sizes apart.
+    assert builds() == counts["unique_graphs"] - graphs_before <= (1 if device == "cpu" else 2)
 
 
 @pytest.mark.parametrize("change", ["in place", "through data", "load_state_dict", "replaced"])
@@ -231,35 +234,41 @@ FORMULAS = {
         F.softplus(x, 2, 1), F.softplus(x), F.glu(x), F.logsigmoid(x), F.hardshrink(x), F.threshold(x, 0.1, 3),
         x.clamp(-0.5, 0.5), x.clamp_min(0.1), x.clamp_max(0.2), x.sigmoid()""",
     "arithmetic": """
-        x + i[0], torch.add(x, x, alpha=3), 2 - x, x / 3, i / 2, (i - 2) // 2, (i - 2) % 3, (i - 2).fmod(2), x % 0.7,
-        x.fmod(0.7), torch.div(i - 2, 2, rounding_mode="trunc"), x**2, 2**x, i**2, x.maximum(-x), x.lerp(-x, 0.3),
-        x.addcmul(x, x), x > 0, i != 1, i <= 1.5, (x > 0) & (x < 1), ~(x > 0), i ^ 3, (x > 0) + (x < -1),
-        torch.where(x > 0, x, 2.0), x.masked_fill(x > 0, -torch.inf), (x * 3).int(), x.double().half(),
-        x * x.shape[0], x / x.shape[0] ** 0.5""",
+        x + i[0], torch.add(x, x, alpha=3), 2 - x, x / 3, i / 2, (i - 2) // 2, (i - 2) % 3, (i - 2).fmod(2),
+        x % 0.7, x.fmod(0.7), torch.div(i - 2, 2, rounding_mode="trunc"), x**2, 2**x, i**2, x.maximum(-x),
+        x.lerp(-x, 0.3), x.addcmul(x, x), x > 0, i != 1, i <= 1.5, (x > 0) & (x < 1), ~(x > 0), i ^ 3,
+        (x > 0) + (x < -1), torch.where(x > 0, x, 2.0), x.masked_fill(x > 0, -torch.inf), (x * 3).int(),
+        x.double().half(), x * x.shape[0], x / x.shape[0] ** 0.5""",
     "movement": """
-        x.permute(3, 0, 2, 1) + 1, x.flatten(1)[:, 3::5] + 1, x[-1, :, None, -3:] + 1, x.flip(1, 3), x.repeat(2, 1, 1, 2),
-        torch.cat([x, x[:, :1]], 1), torch.stack(x.unbind(1), -1), x.split([1, 3], 1)[1] + 1, x.chunk(3, 3)[2] + 1,
-        x.roll((1, -2), (2, 3)), x.tril(1), x.triu(-1), F.pad(x, (1, -2, 0, 3), value=2), F.pad(x, (1, 2, 3, 0), "reflect"),
-        F.pad(x, (1, 2, 3, 0), "replicate"), F.pixel_shuffle(x, 2), F.pixel_unshuffle(x, 2), x[:, :1].expand(-1, 3, -1, -1) + 1,
-        torch.arange(x.shape[0], device=x.device) * 2, torch.arange(0.5, 3, 0.5, device=x.device) + x[0, 0, 0, 0],
+        x.permute(3, 0, 2, 1) + 1, x.flatten(1)[:, 3::5] + 1, x[-1, :, None, -3:] + 1, x.flip(1, 3),
+        x.repeat(2, 1, 1, 2), torch.cat([x, x[:, :1]], 1), torch.stack(x.unbind(1), -1), x.split([1, 3], 1)[1] + 1,
+        x.chunk(3, 3)[2] + 1, x.roll((1, -2), (2, 3)), x.tril(1), x.triu(-1), F.pad(x, (1, -2, 0, 3), value=2),
+        F.pad(x, (1, 2, 3, 0), "reflect"), F.pad(x, (1, 2, 3, 0), "replicate"), F.pixel_shuffle(x, 2),
+        F.pixel_unshuffle(x, 2), x[:, :1].expand(-1, 3, -1, -1) + 1, torch.arange(x.shape[0], device=x.device) * 2,
+        torch.arange(0.5, 3, 0.5, device=x.device) + x[0, 0, 0, 0],
         torch.full_like(x, 3) + x.new_ones(8) + x.new_zeros(6, 1)""",
     "indexing": """
         x[:, i], x[:, i, i], x[:, i, :, i - 3], x.index_select(2, i), F.embedding(i, x[0, 0]),
-        x.gather(3, i.expand(x.shape[0], 4, 6, 3)), x.index_put((i[:1] * 0, i), x[0, :3] * 2), x.index_copy(1, i, x[:, :3]),
-        x.slice_scatter(x[:, :, :2] * 2, 2, 1, 3), x.slice_scatter(x[:, :, :3] * 2, 2, step=2), x.select_scatter(x[:, 0], 1, -1)""",
+        x.gather(3, i.expand(x.shape[0], 4, 6, 3)), x.index_put((i[:1] * 0, i), x[0, :3] * 2),
+        x.index_copy(1, i, x[:, :3]), x.slice_scatter(x[:, :, :2] * 2, 2, 1, 3),
+        x.slice_scatter(x[:, :, :3] * 2, 2, step=2), x.select_scatter(x[:, 0], 1, -1)""",
     "reductions": """
-        x.sum(), x.sum((1, 3), keepdim=True), x.mean(-1), x.prod(1), x.amax((0, 2)), x.min(), *x.max(2), x.argmin(1),
-        x.argmax(), (x > 2).any(1), (x > -2).all(), (x > 0).sum(1), x.var(2), x.std(), *torch.var_mean(x, 1, correction=0),
-        x.norm(dim=1), x.logsumexp(2), x.cumsum(3), *x.topk(3), x.softmax(1), x.log_softmax(-1), F.normalize(x)""",
+        x.sum(), x.sum((1, 3), keepdim=True), x.mean(-1), x.prod(1), x.amax((0, 2)), x.min(), *x.max(2),
+        x.argmin(1), x.argmax(), (x > 2).any(1), (x > -2).all(), (x > 0).sum(1), x.var(2), x.std(),
+        *torch.var_mean(x, 1, correction=0), x.norm(dim=1), x.logsumexp(2), x.cumsum(3), *x.topk(3), x.softmax(1),
+        x.log_softmax(-1), F.normalize(x)""",
     "layers": """
-        F.conv2d(x, x[0].reshape(4, 2, 4, 6)[..., :3], x[0, :, 0, 0], 2, (1, 2), 1, 2), F.conv1d(x[:, :, 0], x[0, :, :4, :3]),
-        F.conv_transpose2d(x, x[0].reshape(4, 3, 4, 4), None, 2, 1, 1), x @ x.mT, F.linear(x, x[0, 0], x[0, 0, :, 0]),
+        F.conv2d(x, x[0].reshape(4, 2, 4, 6)[..., :3], x[0, :, 0, 0], 2, (1, 2), 1, 2),
+        F.conv1d(x[:, :, 0], x[0, :, :4, :3]), F.conv_transpose2d(x, x[0].reshape(4, 3, 4, 4), None, 2, 1, 1),
+        x @ x.mT, F.linear(x, x[0, 0], x[0, 0, :, 0]),
         torch.baddbmm(x[0, :, :, :6], x[0], x[0].mT, beta=2, alpha=3), F.layer_norm(x, (6, 8)), F.group_norm(x, 2),
         F.rms_norm(x, (8,)), F.instance_norm(x), F.max_pool2d(x, 3, 2, 1, ceil_mode=True),
-        F.avg_pool2d(x, 3, 2, 1, count_include_pad=False), F.adaptive_avg_pool2d(x, (3, 2)), F.interpolate(x, scale_factor=2),
-        F.interpolate(x, (9, 5), mode="bilinear"), F.grid_sample(x, x[..., :2], align_corners=False)""",
+        F.avg_pool2d(x, 3, 2, 1, count_include_pad=False), F.adaptive_avg_pool2d(x, (3, 2)),
+        F.interpolate(x, scale_factor=2), F.interpolate(x, (9, 5), mode="bilinear"),
+        F.grid_sample(x, x[..., :2], align_corners=False)""",
     "attention": """
-        F.scaled_dot_product_attention(x, x.cos(), x.sin()), F.scaled_dot_product_attention(x, x, x, is_causal=True),
+        F.scaled_dot_product_attention(x, x.cos(), x.sin()),
+        F.scaled_dot_product_attention(x, x, x, is_causal=True),
         F.scaled_dot_product_attention(x, x, x, x[:, :1, :, :6] > -1, scale=0.3)""",
 }
 

@@ -184,7 +184,7 @@ def test_the_module_is_left_as_it_was(torch, small):
         self.seen.append(x.shape)
         return x
 
-    model, calls = small.net(restless, calls=torch.nn.Buffer(torch.zeros(())), seen=[]), []
+    model = small.net(restless, calls=torch.nn.Buffer(torch.zeros(())), seen=[])
     model.head.register_forward_hook(lambda *_: None)
     model.stem.weight.requires_grad_(False)
     model.head.bias.grad = gradient = torch.ones(5)
@@ -192,9 +192,16 @@ def test_the_module_is_left_as_it_was(torch, small):
 
     def state():
         parts = [(part.training, list(part._forward_hooks), list(part._forward_pre_hooks)) for part in model.modules()]
-        tensors = {name: (id(each), each.requires_grad, each.tolist()) for name, each in model.state_dict(keep_vars=True).items()}
+        tensors = {
+            name: (id(each), each.requires_grad, each.tolist())
+            for name, each in model.state_dict(keep_vars=True).items()
+        }
         luck = torch.get_rng_state().tolist(), random.getstate(), np.random.get_state()[1].tolist()
-        flags = torch.is_grad_enabled(), torch.backends.cudnn.allow_tf32, len(torch.nn.modules.module._global_forward_hooks)
+        flags = (
+            torch.is_grad_enabled(),
+            torch.backends.cudnn.allow_tf32,
+            len(torch.nn.modules.module._global_forward_hooks),
+        )
         return parts, tensors, luck, flags, copy.copy(model.blocks[1].slot.seen), x.tolist()
 
     for left, cause in [("head", None), ("blocks", "training_mode")]:
@@ -231,3 +238,29 @@ def test_bad_input(small, options, error, words):
 def test_the_file_of_another_model_is_refused(small, model):
     with pytest.raises(kilnrt.InputError, match=r'takes "x" .*"gain".*but the examples are "x"'):
         kilnrt.diff(small.net(), small.images(), onnx=model, **QUICK)
+
+
+def test_the_worked_example_of_the_docs(torch, monkeypatch):
+    monkeypatch.setattr("timm.layers.config._USE_FUSED_ATTN", 0)
+    import timm
+
+    model = timm.create_model("coatnet_0_rw_224", in_chans=1, img_size=(144, 256), transformer_pool_type="max")
+    image = torch.rand(1, 1, 144, 256)
+
+    def export():
+        axes = {"image": {0: "batch"}}
+        torch.onnx.export(
+            model, (image,), "m.onnx", opset_version=13, dynamo=False, input_names=["image"], dynamic_axes=axes
+        )
+
+    export()
+    assert verdict(model, image, onnx="m.onnx") == ("pytorch", "training_mode", "stem.norm1")
+    model(image)
+    assert verdict(model.eval(), image, onnx="m.onnx", html="page.html") == (
+        "export",
+        "drifted_statistics",
+        "stem.norm1",
+    )
+    assert '"module": "stem.norm1"' in Path("page.html").read_text()
+    export()
+    assert verdict(model, torch.rand(3, 1, 144, 256), onnx="m.onnx") is None

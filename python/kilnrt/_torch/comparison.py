@@ -44,8 +44,8 @@ def pair_inputs(subject: Subject, file: OnnxFile) -> list[int]:
             f'"{name}" {each.dtype}{list(each.shape)}' for name, each in zip(names, examples, strict=True)
         )
         raise InputError(
-            f"{file.path} takes {', '.join(map(str, file.inputs))}, but the examples are {given}; give the file of this "
-            "module, and input_names to say which example is which"
+            f"{file.path} takes {', '.join(map(str, file.inputs))}, but the examples are {given}; give the file of "
+            "this module, and input_names to say which example is which"
         )
     return pairs
 

@@ -45,10 +45,10 @@ def find_other_branch(comparison: Comparison) -> Difference | None:
         return None
     alignment = comparison.alignment
     end = alignment.first.index if alignment.suspects else len(comparison.run.steps)
-    tests = [
-        (i, read) for i, read in enumerate(comparison.run.reads) if isinstance(read.value, bool) and read.index <= end
-    ]
-    for number, read in reversed(tests[-MOST_FLIPS:]):
+    tests = [(i, read) for i, read in enumerate(comparison.run.reads) if isinstance(read.value, bool)]
+    before = [test for test in tests if test[1].index <= end]
+    # The first suspect may come before the branch, if the exporter has folded a later step into it.
+    for number, read in [*reversed(before[-MOST_FLIPS:]), *tests[len(before) :][:2]]:
         run = comparison.subject.run(comparison.inputs, sketching=True, flip=number)
         if run.failure:
             continue

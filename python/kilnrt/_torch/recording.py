@@ -103,7 +103,8 @@ def tilt_draw(op: str, arguments: Sequence[Any], result: Any, high: bool) -> Non
     if op in ("rand", "rand_like"):
         result.fill_(1 - torch.finfo(result.dtype).eps if high else 0)
     elif op == "uniform":
-        least, greatest = (*arguments[1:3], *(0, 1)[len(arguments[1:3]) :])
+        least = arguments[1] if len(arguments) > 1 else 0
+        greatest = arguments[2] if len(arguments) > 2 else 1
         result.fill_(greatest - (greatest - least) * torch.finfo(result.dtype).eps if high else least)
     elif op == "bernoulli":
         chance = torch.as_tensor(

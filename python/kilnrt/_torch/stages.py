@@ -105,7 +105,10 @@ def precision_notes(subject: Subject, as_set: Run, plain: Run) -> list[Differenc
     moved = max(gaps(as_set.outputs, plain.outputs))
     if as_set.failure or moved <= LEAST_TOLERANCE / 10:
         return []
-    message = f"as it is set up, PyTorch computes in TF32 or under autocast, which moves its own outputs by {moved:.2g}; both were off for this diff"
+    message = (
+        f"as it is set up, PyTorch computes in TF32 or under autocast, which moves its own outputs by {moved:.2g}; "
+        "both were off for this diff"
+    )
     remedy = (
         "before you compare, leave autocast and set torch.backends.cudnn.allow_tf32 and cuda.matmul.allow_tf32 to False"
     )
@@ -177,5 +180,5 @@ def blame_export(comparison: Comparison) -> Difference:
     if step.op in CHOICES and comparison.error <= 2:
         remedy = "where values are equal or nearly so, either choice is right; compare the values, not their places"
         return subject.blame(step.module, "export", "tie", message, remedy, **named(node))
-    remedy = "if the code or its settings have changed since the export, export again; if not, try the other exporter or a later opset"
+    remedy = "if the code has changed since the export, export again; if not, try the other exporter or a later opset"
     return subject.blame(step.module, "export", "export_differs", message, remedy, **named(node))

@@ -159,7 +159,10 @@ def folded_pair(comparison: Comparison, layer: Step, norm: Step, near: list[Any]
             f'its {name} differs from the file\'s by {scaled:.2g}, once "{norm.module}" is folded into it as there'
         )
         return True, subject.blame(module, "export", "weights_differ", message, RELOAD, **named(node))
-    changes = f'The file has it folded into "{layer.module}", whose own weights are unchanged, but its scale differs by {scaled:.2g} and its shift by {shifted:.2g}.'
+    changes = (
+        f'The file has it folded into "{layer.module}", whose own weights are unchanged, but its scale differs by '
+        f"{scaled:.2g} and its shift by {shifted:.2g}."
+    )
     if bool((factors * scale < 0).any()):  # No variance can change a sign.
         return True, subject.blame(norm.module, "export", "weights_differ", changes, RELOAD, **named(node))
     message = (
@@ -174,11 +177,14 @@ def find_changed_weights(comparison: Comparison) -> Difference | None:
     depths: dict[Step, int] = {}
     norms = {each: step for step in alignment.suspects if "batch_norm" in step.op for each in step.inputs}
     folded = set()
-    for step in alignment.suspects:
+    # A norm that was folded while it was still fresh changed nothing, so its layer agrees with the file.
+    layers = {each for each in norms if each.from_data and our_filters(each)}
+    for step in sorted({*alignment.suspects, *layers}, key=lambda each: each.index):
         depths[step] = max((depths.get(each, 0) for each in step.inputs), default=0) + (not step.is_view)
         if depths[step] > LEADING or step.is_view or step in folded or not any(sources(step)):
             continue
-        near = comparison.file.after(alignment.anchors(step))
+        before = step.inputs if alignment.matches(step) else [step]
+        near = comparison.file.after([name for each in before for name in alignment.anchors(each)])
         is_folded, found = folded_pair(comparison, step, norms[step], near) if step in norms else (False, None)
         if is_folded:
             folded.add(norms[step])

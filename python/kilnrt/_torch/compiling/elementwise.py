@@ -205,10 +205,13 @@ def logic(w: Writer, *operands: Any) -> Value:
     return w.op(kind if w.result.dtype == torch.bool else f"Bitwise{kind}", *map(w.cast, operands))
 
 
-@rule("isnan.default", "isinf.default")
+@rule("isnan.default", "isinf.default", "isneginf.default", "isposinf.default")
 def classify(w: Writer, x: Value) -> Value:
     x = x if x.dtype.is_floating_point else w.cast(x, torch.float32)
-    return w.op("IsNaN" if name_in_hand(w) == "isnan" else "IsInf", x, gives=torch.bool)
+    if (name := name_in_hand(w)) == "isnan":
+        return w.op("IsNaN", x, gives=torch.bool)
+    signs = {"detect_negative": int(name != "isposinf"), "detect_positive": int(name != "isneginf")}
+    return w.op("IsInf", x, gives=torch.bool, **signs)
 
 
 @rule("where.self")

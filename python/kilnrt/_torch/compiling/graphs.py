@@ -45,7 +45,11 @@ def weights_among(graph: Graph) -> list[Node]:
 
 def is_python_float(node: Node) -> bool:
     example = example_of(node)
-    return isinstance(example, torch.Tensor) and (example.ndim, example.dtype, example.is_cpu) == (0, torch.double, True)
+    return isinstance(example, torch.Tensor) and (example.ndim, example.dtype, example.is_cpu) == (
+        0,
+        torch.double,
+        True,
+    )
 
 
 class Rewriter:

@@ -131,4 +131,8 @@ class Launcher:
 
 def laid_out(tensor: torch.Tensor, layout: Layout) -> torch.Tensor:
     reach = sum(max(size - 1, 0) * stride for size, stride in zip(layout.shape, layout.strides, strict=True))
-    return tensor.new_empty(layout.offset + reach + 1).as_strided(layout.shape, layout.strides, layout.offset).copy_(tensor)
+    return (
+        tensor.new_empty(layout.offset + reach + 1)
+        .as_strided(layout.shape, layout.strides, layout.offset)
+        .copy_(tensor)
+    )

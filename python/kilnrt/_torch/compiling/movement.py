@@ -9,8 +9,8 @@ import sympy
 import torch
 
 from .elementwise import name_in_hand
-from .sizes import Size
-from .writer import Value, Writer, require, rule
+from .sizes import Size, formula_of
+from .writer import Value, Writer, example_of, require, rule
 
 END = 2**63 - 1
 
@@ -24,6 +24,16 @@ def same_elements(w: Writer, x: Value, *settings: Any) -> Value:
 @rule("view.default", "_unsafe_view.default", "_reshape_alias.default", "squeeze", "unsqueeze.default")
 def reshape(w: Writer, x: Value, *settings: Any) -> Value:
     return w.reshape(x, w.result.shape)
+
+
+@rule("as_strided.default")
+def restrided(w: Writer, x: Value, shape: Any, strides: Any, offset: Any = None) -> Value:
+    """PyTorch marks a pooled tensor as channels-last by giving its axes of size 1 other strides."""
+    before, after = example_of(w.node.args[0]), example_of(w.node)
+    same = x.shape == w.result.shape and offset in (None, 0) and formula_of(before.storage_offset()) == 0
+    steps = zip(x.shape, map(formula_of, before.stride()), map(formula_of, after.stride()), strict=False)
+    require(same and all(size == 1 or old == new for size, old, new in steps), "it reads memory in another order")
+    return x
 
 
 @rule("expand.default")

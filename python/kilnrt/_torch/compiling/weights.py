@@ -12,7 +12,7 @@ import threading
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -23,7 +23,7 @@ class Marks:
     """Engines share weights, so each must be able to tell its own mark from one that was set after a write."""
 
     count = 0
-    serials: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+    serials: ClassVar[weakref.WeakKeyDictionary[Any, int]] = weakref.WeakKeyDictionary()
     lock = threading.Lock()
 
     @classmethod

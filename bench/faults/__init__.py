@@ -1,0 +1,1 @@
+"""Faults to plant for planted_faults.py."""
