@@ -11,6 +11,7 @@ KILN := $(abspath $(BUILD)/bin/kiln)
 PYTHON := $(VENV)/bin/python
 SETUP := VENV=$(VENV) scripts/setup.sh
 COMPARE := $(PYTHON) bench/compare.py --kiln $(KILN) --models $(KILN_MODELS) --build-option=--timing-cache=build/bench/timings
+PLANTED := PYTHONPATH=$(BUILD)/python $(PYTHON) bench/planted_faults.py --kiln $(KILN) --models $(KILN_MODELS)
 DEMO := examples/digits
 CXX_FILES = $(shell find cli examples include python src tests -regex '.*\.\(c\|cpp\|cu\|cuh\|h\|hpp\)')
 OLDEST_X86 := qemu-x86_64 -cpu Nehalem
@@ -86,13 +87,19 @@ bench: python
 	PYTHONPATH=$(BUILD)/python $(PYTHON) bench/footprint.py --kiln $(KILN) --models $(KILN_MODELS)
 	$(PYTHON) bench/compare_applications.py --kiln $(KILN) --models $(KILN_MODELS)
 	PYTHONPATH=$(BUILD)/python $(PYTHON) bench/preprocessing.py cpu
+	PYTHONPATH=$(BUILD)/python $(PYTHON) bench/compare_inside_pytorch.py cpu resnet50:1
+	ninja -C $(BUILD) -j$(JOBS) planted_diff
+	$(PLANTED) && $(PLANTED) --healthy
 	@VENV=$(TENSORFLOW_VENV) scripts/setup.sh tensorflow
 	$(TENSORFLOW_VENV)/bin/python bench/compare_tensorflow.py --kiln $(KILN)
+	PYTHONPATH=$(BUILD)/python $(TENSORFLOW_VENV)/bin/python bench/compare_inside_tensorflow.py
 	if $(PYTHON) -c 'import torch; raise SystemExit(not torch.cuda.is_available())'; then \
 	  $(PYTHON) bench/peers_gpu.py build/bench/peers.jsonl default && \
 	  $(COMPARE) cuda --peers build/bench/peers.jsonl --rounds 3 --record build/bench/cuda.jsonl && \
 	  $(PYTHON) bench/tables.py cuda build/bench/cuda.jsonl && \
 	  $(PYTHON) bench/deployment.py --kiln $(KILN) --models $(KILN_MODELS) && \
+	  PYTHONPATH=$(BUILD)/python $(PYTHON) bench/compare_inside_pytorch.py cuda && \
+	  $(PYTHON) bench/plugin_overhead.py --kiln $(KILN) && \
 	  $(PYTHON) bench/preprocessing.py cuda --kiln $(KILN); \
 	fi
 

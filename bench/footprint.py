@@ -75,7 +75,9 @@ def measure(name: str, options: argparse.Namespace, scratch: Path) -> dict[str, 
     feed: dict[str, Any] = {key: value.numpy() for key, value in ZOO[name].inputs(1).items()}
     np.savez(inputs, **feed)
     shapes = [f"--shape={key}={'x'.join(map(str, value.shape))}" for key, value in feed.items()]
-    subprocess.run([options.kiln, "build", source, "-o", plan, "--device=cpu", *shapes], check=True, capture_output=True)
+    subprocess.run(
+        [options.kiln, "build", source, "-o", plan, "--device=cpu", *shapes], check=True, capture_output=True
+    )
 
     def in_new_process(runtime: str, path: Path) -> Any:
         return json.loads(subprocess.check_output([sys.executable, __file__, "--alone", runtime, path, inputs]))
