@@ -46,7 +46,7 @@ Allowance allowance_for(const StagedSchedule& schedule, const Bindings& input_si
   for (const Buffer& buffer : schedule.buffers) {
     if (buffer.role == Buffer::Role::constant) plain += buffer.constant.count() * size_of(buffer.dtype);
   }
-  const size_t growth = least_growth + plain / 8;
+  const size_t growth = least_growth + plain / 2;
   if (memory_limit == 0) return {growth};
   if (plain > memory_limit) {
     fail_machine("its weights alone need {}, but the memory limit is {}; raise that", describe_bytes(plain),
