@@ -298,24 +298,32 @@ void Contest::race(std::vector<Entrant>& entrants, Queue& queue) {
   };
   // In turns, so that a change of clock speed or load meets all alike.
   double spent = 0;
-  const auto time_all = [&] {
+  const auto time_each = [&](int runs) {
     for (Entrant& entrant : entrants) {
       if (entrant.program == nullptr) continue;
       blaming(entrant.candidate->name, [&] {
         const double seconds = queue.seconds_for([&] { queue.run(*entrant.program); });
         spent += seconds;
-        entrant.seconds = std::min(entrant.seconds, seconds / repeats);
+        entrant.seconds = std::min(entrant.seconds, seconds / runs);
       });
     }
   };
   const auto best = [&] { return std::ranges::min_element(entrants, {}, &Entrant::seconds)->seconds; };
 
   std::ranges::for_each(entrants, record);
-  time_all();
+  time_each(1);
   repeats = static_cast<int>(std::clamp(std::ceil(sample_seconds / best()), 1.0, double{most_repeats}));
   if (repeats > 1) {
-    std::ranges::for_each(entrants, record);
-    time_all();
+    // A library may launch thousands of kernels for one layer, and the driver takes minutes to record many such runs.
+    const auto lags = [&](const Entrant& entrant) {
+      return entrant.seconds > std::max(sample_seconds, 2 * margins[0] * best());
+    };
+    if (std::ranges::any_of(entrants, lags)) time_each(1);
+    for (Entrant& entrant : entrants) {
+      entrant.program = nullptr;
+      if (!lags(entrant)) record(entrant);
+    }
+    time_each(repeats);
   }
   for (int turn = 0; turn <= 2 * rules_.effort && spent < seconds_per_effort * rules_.effort; ++turn) {
     const double limit = best() * margins.at(std::min<size_t>(turn, margins.size() - 1));
@@ -323,7 +331,7 @@ void Contest::race(std::vector<Entrant>& entrants, Queue& queue) {
       if (entrant.seconds > limit) entrant.program = nullptr;
     }
     if (std::ranges::count_if(entrants, [](const Entrant& entrant) { return entrant.program != nullptr; }) < 2) break;
-    time_all();
+    time_each(repeats);
   }
 }
 

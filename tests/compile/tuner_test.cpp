@@ -68,6 +68,19 @@ TEST_F(Tuner, TheFastestWinsAndEqualGroupsAreTunedOnce) {
   EXPECT_EQ(device->launches, launches);
 }
 
+TEST_F(Tuner, AKernelFarBehindIsNotRecordedManyTimesOver) {
+  output(layer());
+  cache_path.clear();
+  const auto launches_beside = [&](double rival_seconds) {
+    device->kernels = {taking("quick", 1e-6), taking("rival", rival_seconds)};
+    int recorded = 0;
+    device->on_record = [&](const Arguments&) { ++recorded; };
+    EXPECT_EQ(picks(), Names{"quick"});
+    return recorded;
+  };
+  EXPECT_LT(launches_beside(1e-2) + 10, launches_beside(1e-5));
+}
+
 TEST_F(Tuner, EffortZeroRunsNothing) {
   output(layer());
   device->kernels = {taking("a", 9e-6), taking("b", 7e-6)};
