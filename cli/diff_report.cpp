@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "console.h"
+#include "int8_report.h"
 #include "names.h"
 
 namespace kiln::cli {
@@ -80,6 +81,7 @@ Json diff_json(const diagnose::Diff& diff, const Options& options, const std::ve
                        {"output_error", diff.output_error},
                        {"made_up_inputs", Json::list(made_up)},
                        {"reduced", reduced ? Json(options.reduce_file) : Json::null()},
+                       {"int8", int8_json(diff.int8)},
                        {"tensors", Json::list(diff.readings, reading_json)}});
 }
 
@@ -88,6 +90,10 @@ void print_diff(const diagnose::Diff& diff, const Options& options, const std::v
                   diff.simulated ? ", stored as on a GPU" : "",
                   made_up.empty() ? "" : strf(", with random {}", join(made_up, ", "))));
   print_readings(diff, options.show_tensors);
+  if (!diff.int8.empty()) {
+    print_line("");
+    print_table(int8_rows(diff.int8), "rlll", "  ");
+  }
   for (const Suspicion& found : diff.findings) {
     print_line(strf("\n{}{}{}{}\n  {}", found.alarm ? "" : "note: ", found.cause,
                     found.node.empty() ? "" : strf(" in node \"{}\" ({})", found.node, found.op),

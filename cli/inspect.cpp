@@ -78,7 +78,7 @@ void report_build(Report& report, const ModelSource& source, const Options& opti
   api::BuildRequest request = options.request;
   if (std::ranges::count(options.build_flags, "--effort") == 0) request.settings.options.effort = 0;
   const bool in_full = !options.html_file.empty() || !options.build_flags.empty();
-  request.import.only_structure = options.calibration.empty();
+  request.import.only_structure = options.calibration.empty() && request.settings.options.precision != Precision::int8;
   const Log quiet{.on_progress = log.on_progress};
   const PlanData plan =
       api::build_network(import_model(source, request.import, quiet), source, request, in_full ? log : quiet);

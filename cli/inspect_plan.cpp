@@ -5,6 +5,7 @@
 
 #include "compile/load.h"
 #include "compile/numerics.h"
+#include "int8_report.h"
 #include "layers.h"
 #include "names.h"
 #include "prepare.h"
@@ -105,6 +106,8 @@ void report_kept(Report& report, const Graph& graph) {
 void report_plan(Report& report, const PlanData& plan) {
   report_options(report, plan);
   report_kept(report, *plan.graph);
+  const std::vector<Int8Choice> choices = int8_choices(*plan.graph, plan.options);
+  report.add("int8", int8_json(choices), choices.empty() ? "" : "INT8:", int8_rows(choices), "rlll");
   const std::vector<Piece> pieces = pieces_of(plan);
   std::vector<Row> rows;
   for (const Piece& piece : pieces) rows.push_back({strf("{}.", rows.size() + 1), piece.text(is_for_gpu(plan))});

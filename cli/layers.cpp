@@ -74,8 +74,10 @@ std::vector<FusedLayer> fused_layers(const PlanData& plan, const Tuning& tuning)
   }
   Wiring wiring(schedule);
   for (const Group& group : schedule.groups) {
-    FusedLayer layer{
-        group.origin, std::string(name_of(group.op)), group.precision, {group.output.dtype, group.output.shape}};
+    FusedLayer layer{group.origin,
+                     std::string(name_of(group.op)),
+                     group.multiplies_bytes() ? Precision::int8 : group.precision,
+                     {group.output.dtype, group.output.shape}};
     for (const Tuning::Pick& pick : tuning.picks[layers.size()]) layer.kernels.push_back(kernel_text(pick));
     wiring.connect(layers.size(), layer);
     layers.push_back(std::move(layer));

@@ -76,7 +76,7 @@ void add_request_options(CLI::App& command, Options& options, Kind last) {
     added->group(headings.at(static_cast<size_t>(option.kind)));
   }
   if (last < Kind::build) return;
-  add_file_option(command, "--calibrate", "DIR|IN.npz", "Samples that show which tensors FP16 cannot hold",
+  add_file_option(command, "--calibrate", "DIR|IN.npz", "Samples for INT8's ranges, and for what FP16 cannot hold",
                   options.calibration)
       ->group(headings[2]);
 }
@@ -159,12 +159,13 @@ void parse_and_run(int argc, char** argv) {
     fail("--seconds is from 0 to {}, not {}", most_seconds, options.seconds);
   }
   if (!options.html_file.empty()) check_destination(options.html_file, options);
+  const Log log = console_log(verbose ? Severity::debug : quiet ? Severity::error : Severity::info);
   if (!options.calibration.empty()) {
     options.build_flags.emplace_back("--calibrate");
-    options.request.settings.samples = read_samples(options.calibration, options.request.import);
+    options.request.settings.samples = read_samples(options.calibration, options.request.import, log);
   }
   register_providers();
-  chosen(options, console_log(verbose ? Severity::debug : quiet ? Severity::error : Severity::info));
+  chosen(options, log);
 }
 
 void on_bus_error(int /*signal*/) {

@@ -184,8 +184,9 @@ void refuse_to_replace(const std::string& source, const std::string& destination
 
 /// An `--input` is listed under every path that it could mean.
 std::vector<std::string> files_read(const Options& options) {
-  std::vector<std::string> paths{options.file,        options.inputs_archive, options.labels_file,
-                                 options.calibration, options.expect_file,    options.image_file};
+  std::vector<std::string> paths{
+      options.file,       options.inputs_archive,         options.labels_file, options.calibration, options.expect_file,
+      options.image_file, options.request.settings.ranges};
   for (const std::string& text : options.input_files) {
     paths.push_back(text);
     for (size_t sign = text.find('='); sign != std::string::npos; sign = text.find('=', sign + 1)) {

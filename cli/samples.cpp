@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <functional>
+#include <optional>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -21,6 +22,13 @@ bool is_array_file(const std::string& path) { return extension_of(path) == ".npz
 struct ArrayFile {
   std::string path;
   NamedTensors arrays;
+
+  ArrayFile(const std::string& file, const ImportOptions& options) : path(file) {
+    const Blob bytes = map_file(file);
+    arrays = looks_like_npy(bytes.view()) ? NamedTensors{{"", api::at_place(file, [&] { return read_npy(bytes); })}}
+                                          : read_npz(file);
+    std::erase_if(arrays, [&](const auto& array) { return options.constants.contains(array.first); });
+  }
 
   int64_t rows() const {
     const auto first = std::ranges::find_if(arrays, [](const auto& each) { return !each.second.shape().empty(); });
@@ -45,6 +53,7 @@ struct ArrayFile {
     if (row % batch != 0) return false;
     for (size_t i = 0; i < inputs.size(); ++i) {
       api::set_tensor(context, i, part_of(*given[i], inputs[i].type, std::min(row, rows() - batch), batch));
+      release_pages(given[i]->bytes());
     }
     return true;
   }
@@ -70,49 +79,82 @@ struct ArrayFile {
   }
 };
 
-void feed_picture(const std::string& path, runtime::Context& context, const image::Preprocessing& how) {
-  const std::vector<Port>& inputs = context.engine().inputs();
-  if (inputs.size() != 1) fail("the network has {} inputs, so images are not enough; give .npz files", inputs.size());
-  const Picture picture = read_picture(path);
-  context.set_images(0, std::vector(api::least_batch(inputs[0]), picture.pixels()), how);
-}
+/// Only the file that was last asked for is open.
+class ArrayFiles {
+ public:
+  ArrayFiles(std::vector<std::string> paths, ImportOptions options)
+      : paths_(std::move(paths)), options_(std::move(options)) {
+    for (const std::string& path : paths_) starts_.push_back(starts_.back() + open_.emplace(path, options_).rows());
+  }
+
+  size_t count() const { return starts_.back(); }
+
+  bool operator()(size_t sample, runtime::Context& context, const image::Preprocessing& /*how*/) {
+    const size_t file = std::ranges::upper_bound(starts_, sample) - starts_.begin() - 1;
+    const std::string& path = paths_[file];
+    const ArrayFile& arrays = open_ && open_->path == path ? *open_ : open_.emplace(path, options_);
+    return api::at_place(path, [&] { return arrays.feed(static_cast<int64_t>(sample - starts_[file]), context); });
+  }
+
+ private:
+  std::vector<std::string> paths_;
+  ImportOptions options_;
+  std::vector<size_t> starts_{0};
+  std::optional<ArrayFile> open_;
+};
+
+/// A network with a fixed batch takes so many pictures at a time.
+class PictureFiles {
+ public:
+  PictureFiles(std::vector<std::string> paths, Log log) : paths_(std::move(paths)), log_(std::move(log)) {}
+
+  bool operator()(size_t first, runtime::Context& context, const image::Preprocessing& how) {
+    const std::vector<Port>& inputs = context.engine().inputs();
+    if (inputs.size() != 1) fail("the network has {} inputs, so images are not enough; give .npz files", inputs.size());
+    const auto batch = static_cast<size_t>(api::least_batch(inputs[0]));
+    if (first % batch != 0) return false;
+    std::vector<Picture> pictures;
+    for (size_t i = first; i < std::min(first + batch, paths_.size()); ++i) read(paths_[i], pictures);
+    if (pictures.empty()) return false;
+    std::vector<image::Pixels> pixels;
+    while (pixels.size() < batch) pixels.push_back(pictures[pixels.size() % pictures.size()].pixels());
+    api::at_place(paths_[first], [&] { context.set_images(0, pixels, how); });
+    return true;
+  }
+
+ private:
+  void read(const std::string& path, std::vector<Picture>& pictures) {
+    try {
+      if (!unreadable_.contains(path)) pictures.push_back(api::at_place(path, [&] { return read_picture(path); }));
+    } catch (const Failure& failure) {
+      if (failure.fault() != Fault::input || paths_.size() == 1) throw;
+      log_.warning(strf("{}; it is skipped", failure.what()));
+      unreadable_.insert(path);
+    }
+  }
+
+  std::vector<std::string> paths_;
+  Log log_;
+  std::set<std::string> unreadable_;
+};
 
 }  // namespace
 
-std::shared_ptr<const Samples> read_samples(const std::string& path, const ImportOptions& options) {
-  std::vector<std::string> files{path};
+std::shared_ptr<const Samples> read_samples(const std::string& path, const ImportOptions& options, const Log& log) {
+  std::vector<std::string> arrays, pictures;
   if (is_folder(path)) {
-    files.clear();
     for (const auto& entry : std::filesystem::directory_iterator(path)) {
       if (is_array_file(entry.path()) && !entry.path().filename().string().starts_with('.'))
-        files.push_back(entry.path());
+        arrays.push_back(entry.path());
     }
-    std::ranges::sort(files);
-    if (files.empty()) files = pictures_in(path, "");
+    std::ranges::sort(arrays);
+    if (arrays.empty()) pictures = pictures_in(path, "");
+  } else {
+    (!is_array_file(path) && starts_as_a_picture(path) ? pictures : arrays).push_back(path);
   }
-  std::vector<std::function<bool(runtime::Context&, const image::Preprocessing&)>> feeds;
-  for (const std::string& file : files) {
-    if (!is_array_file(file) && starts_as_a_picture(file)) {
-      feeds.emplace_back([file](auto& context, auto& how) {
-        return api::at_place(file, [&] { return feed_picture(file, context, how), true; });
-      });
-      continue;
-    }
-    const auto arrays = std::make_shared<ArrayFile>(ArrayFile{file});
-    const Blob bytes = map_file(file);
-    arrays->arrays = looks_like_npy(bytes.view())
-                         ? NamedTensors{{"", api::at_place(file, [&] { return read_npy(bytes); })}}
-                         : read_npz(file);
-    std::erase_if(arrays->arrays, [&](const auto& array) { return options.constants.contains(array.first); });
-    for (int64_t row = 0; row < arrays->rows(); ++row) {
-      feeds.emplace_back([arrays, row](auto& context, auto& /*how*/) {
-        return api::at_place(arrays->path, [&] { return arrays->feed(row, context); });
-      });
-    }
-  }
-  const size_t count = feeds.size();
-  return std::make_shared<const Samples>(Samples{
-      count, [all = std::move(feeds)](size_t sample, auto& context, auto& how) { return all[sample](context, how); }});
+  if (arrays.empty()) return std::make_shared<const Samples>(Samples{pictures.size(), PictureFiles(pictures, log)});
+  ArrayFiles files(arrays, options);
+  return std::make_shared<const Samples>(Samples{files.count(), std::move(files)});
 }
 
 }  // namespace kiln::cli

@@ -9,7 +9,8 @@
 
 namespace kiln::cli {
 
-/// An .npz of arrays keyed by input, or a folder of such files, of .npy files or of images.
-std::shared_ptr<const Samples> read_samples(const std::string& path, const ImportOptions& options);
+/// An .npz of arrays keyed by input, or a folder of such files, of .npy files or of images. They are read one
+/// at a time. An image that cannot be read is skipped with a warning.
+std::shared_ptr<const Samples> read_samples(const std::string& path, const ImportOptions& options, const Log& log);
 
 }  // namespace kiln::cli

@@ -154,7 +154,8 @@ Result made_with(const Words& words, nb::handle listener, Create create, Leading
   return result;
 }
 
-/// `read` gives the fields of a tensor or of an image, and keeps their memory until it is called again.
+/// `read` gives the fields of a tensor or of an image, and keeps their memory until it is called again. None passes
+/// the sample over.
 struct SampleReader {
   nb::handle read;
   Relay relay;
@@ -164,6 +165,7 @@ struct SampleReader {
     auto& self = *static_cast<SampleReader*>(user);
     return self.relay.call([&] {
       const nb::object fields = self.read(sample, text(input));
+      if (fields.is_none()) return true;
       if (nb::len(fields) == 5) {
         const auto [address, width, height, pitch, format] =
             nb::cast<std::tuple<uintptr_t, int32_t, int32_t, int32_t, kiln_pixel_format>>(fields);

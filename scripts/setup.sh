@@ -67,7 +67,7 @@ case ${1:-} in
     python_packages lint
     ;;
   large)
-    system_packages libopencv-imgcodecs-dev chromium
+    system_packages libopencv-imgcodecs-dev chromium dataset-fashion-mnist time
     python_packages test
     python_packages large
     ;;

@@ -46,5 +46,5 @@ function shortName(nodes) {
 }
 
 function precisionColour(type) {
-  return { f32: "blue", f16: "orange", bf16: "purple", f64: "green" }[type] ?? "grey";
+  return { f32: "blue", f16: "orange", bf16: "purple", f64: "green", u8: "green", i8: "green" }[type] ?? "grey";
 }

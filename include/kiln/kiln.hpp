@@ -180,7 +180,7 @@ class Plan {
 inline Plan build(const Network& network, const BuildOptions& options) {
   detail::Words words;
   words.add_device_and_image(options);
-  words.choose("precision", options.precision, {"fp32", "tf32", "fp16", "bf16"});
+  words.choose("precision", options.precision, {"fp32", "tf32", "fp16", "bf16", "int8"});
   words.choose("io-type", options.io_type, {"model", "f16"});
   words.choose("io-layout", options.io_layout, {"model", "nhwc"});
   words.choose("kernels", options.kernels, {"all", "generated"});
@@ -196,6 +196,8 @@ inline Plan build(const Network& network, const BuildOptions& options) {
   for (const std::string& pattern : options.keep_fp32) words.add("keep-fp32", pattern);
   if (options.tolerance) words.add_numbers<double>("tolerance", "", {*options.tolerance}, ',');
   if (options.memory_limit) words.add("memory-limit", std::to_string(*options.memory_limit));
+  if (!options.save_ranges.empty()) words.add("save-ranges", options.save_ranges);
+  if (!options.ranges.empty()) words.add("ranges", options.ranges);
   const kiln_samples samples{sizeof samples, const_cast<std::vector<Sample>*>(&options.calibrate),
                              options.calibrate.size(), detail::read_sample};
   return Plan(detail::make(kiln_plan_destroy, words, options.logger, kiln_build_calibrated, network.get(),

@@ -30,7 +30,7 @@ class Error : public std::runtime_error {
 enum class DType : kiln_dtype { boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64 };
 enum class Severity : kiln_severity { error, warning, info, debug };
 enum class PixelFormat : kiln_pixel_format { rgb8, bgr8, rgba8, bgra8, grey8, palette8, nv12 };
-enum class Precision { fp32, tf32, fp16, bf16 };
+enum class Precision { fp32, tf32, fp16, bf16, int8 };
 enum class IoType { model, f16 };
 enum class IoLayout { model, nhwc };
 enum class Kernels { all, generated };
@@ -163,6 +163,7 @@ struct BuildOptions {
   std::vector<std::string> keep_fp32{};  ///< Names of nodes or tensors, in which `*` stands for any text.
   std::optional<double> tolerance{};
   std::optional<size_t> memory_limit{};  ///< In bytes.
+  std::string save_ranges{}, ranges{};   ///< A file to write what `calibrate` finds, and one to read in its place.
 };
 
 struct EngineOptions {

@@ -20,6 +20,7 @@ UNMEASURED: dict[str, Any] = {
     "simulated": False,
     "made_up_inputs": [],
     "tensors": [],
+    "int8": [],
 }
 
 

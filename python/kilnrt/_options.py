@@ -47,7 +47,7 @@ class EngineOptions(DeviceOptions, total=False):
 
 
 class BuildOptions(ModelOptions, DeviceOptions, total=False):
-    precision: Literal["fp32", "tf32", "fp16", "bf16"]
+    precision: Literal["fp32", "tf32", "fp16", "bf16", "int8"]
     io_type: Literal["model", "f16"]
     io_layout: Literal["model", "nhwc"]
     dims: Mapping[str, int | tuple[int, int, int]]
@@ -58,6 +58,8 @@ class BuildOptions(ModelOptions, DeviceOptions, total=False):
     nms_threshold: float
     max_detections: int
     calibrate: Any
+    save_ranges: FilePath | None
+    ranges: FilePath | None
     keep_fp32: Sequence[str]
     tolerance: float
     memory_limit: int | str
@@ -89,8 +91,10 @@ SPELLINGS: dict[str, tuple[str, Callable[[Any], Iterable[str]]]] = {
     ),
     "fallback": ("no-fallback", lambda allowed: ["0" if allowed else "1"]),
     "find_nan": ("find-nan", lambda wanted: ["1" if wanted else "0"]),
-    "timing_cache": ("timing-cache", lambda path: [os.fsdecode(path)]),
-    "weights": ("weights", lambda path: [os.fsdecode(path)]),
+    **{
+        keyword: (keyword.replace("_", "-"), lambda path: [os.fsdecode(path)])
+        for keyword in ("timing_cache", "weights", "save_ranges", "ranges")
+    },
     "fill": ("fill", lambda values: [numbers(values)]),
     "mean": ("mean", lambda values: [numbers(values)]),
     "std": ("std", lambda values: [numbers(values)]),

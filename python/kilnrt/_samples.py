@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,18 @@ from ._arrays import dense, on_host
 from ._dtypes import code_of, dtype_named
 from ._errors import InputError
 from ._images import frame_of, is_picture
+from ._options import logger
 from ._ports import Port
 
 Sample = dict[str, Any]
+
+
+def arrays_in(path: Path) -> Any:
+    try:
+        arrays = np.load(path, mmap_mode="r")
+        return arrays if isinstance(arrays, np.ndarray) else dict(arrays)
+    except (OSError, EOFError, ValueError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path}: cannot be read as arrays: {error}") from None
 
 
 def sources_in(given: Any) -> Iterator[Any]:
@@ -26,12 +36,14 @@ def sources_in(given: Any) -> Iterator[Any]:
             files = sorted(each for each in path.rglob("*") if each.is_file() and not each.name.startswith("."))
             arrays = [each for each in files if each.suffix in (".npy", ".npz")]
             images = [each for each in files if each.suffix.lower() in (".jpg", ".jpeg", ".png", ".bmp")]
+            if not arrays and not images:
+                raise InputError(f"{path}: is a folder without images, .npy or .npz files to calibrate with")
             for file in arrays or images:
                 yield from sources_in(file)
         elif not path.exists():
             raise InputError(f"{path}: there is no such file or folder to calibrate with")
         else:
-            yield dict(np.load(path)) if path.suffix == ".npz" else np.load(path) if path.suffix == ".npy" else path
+            yield arrays_in(path) if path.suffix in (".npy", ".npz") else path
     elif isinstance(given, Mapping | tuple) or hasattr(given, "shape") or is_picture(given):
         yield given
     else:
@@ -84,11 +96,15 @@ class Samples:
             array.astype(self._types[name], copy=False) if array.dtype.kind == self._types[name].kind == "f" else array
         )
 
-    def read(self, sample: int, name: str) -> tuple[Any, ...]:
-        """The fields of a kiln_tensor, or of a kiln_image."""
+    def read(self, sample: int, name: str) -> tuple[Any, ...] | None:
+        """The fields of a kiln_tensor, or of a kiln_image. None for an image file that cannot be read."""
         value = self.all[sample][name]
         if isinstance(value, str | os.PathLike) or is_picture(value):
-            self._lent = frame_of(value, "rgb", None, None)
+            try:
+                self._lent = frame_of(value, "rgb", None, None)
+            except InputError as error:
+                logger.warning("%s; it is skipped", error)
+                return None
             return self._lent.fields
         array = self._lent = dense(self._typed(name, value))
         return code_of(array.dtype), array.shape, array.ctypes.data, array.nbytes

@@ -74,9 +74,9 @@ void read_set(const Option& option, const std::string& text, BuildRequest& reque
   request.import.constants[name] = value;
 }
 
-void read_weights(const Option& option, const std::string& text, BuildRequest& request) {
+std::string path_in(const Option& option, const std::string& text) {
   if (text.empty()) fail_form(option, text);
-  request.import.weights = text;
+  return text;
 }
 
 void read_plugin(const Option& /*option*/, const std::string& text, BuildRequest& request) {
@@ -143,12 +143,13 @@ constexpr std::array option_table = std::to_array<Option>({
     {Kind::model, "output", "NAME", "Keep only these tensors, inner ones too, as outputs; repeatable",
      [](auto&, auto& text, auto& request) { request.import.outputs.push_back(text); }},
     {Kind::model, "set", "NAME=VALUE", "Turn an input into a constant; repeatable", read_set},
-    {Kind::model, "weights", "FILE", "Darknet weights or a TensorFlow checkpoint", read_weights},
+    {Kind::model, "weights", "FILE", "Darknet weights or a TensorFlow checkpoint",
+     [](auto& option, auto& text, auto& request) { request.import.weights = path_in(option, text); }},
     {Kind::model, "no-fallback", "", "Refuse what Kiln cannot run itself",
      [](auto& option, auto& text, auto& request) { request.import.fallback = !switch_in(option, text); }},
 
     {Kind::build, "dim", "NAME=1:8:32", "Least, tuned-for and greatest size of a dimension; repeatable", read_dim},
-    {Kind::build, "precision", "fp32|tf32|fp16|bf16", "How to compute; default fp32",
+    {Kind::build, "precision", "fp32|tf32|fp16|bf16|int8", "How to compute; default fp32",
      [](auto& option, auto& text, auto& request) {
        request.settings.options.precision = static_cast<Precision>(choice_in(option, text));
      }},
@@ -170,6 +171,10 @@ constexpr std::array option_table = std::to_array<Option>({
      [](auto&, auto& text, auto& request) { request.settings.options.keep_fp32.push_back(text); }},
     {Kind::build, "tolerance", "0.001", "The most that outputs may be off, next to their largest value",
      [](auto& option, auto& text, auto& request) { request.settings.options.tolerance = fraction_in(option, text); }},
+    {Kind::build, "save-ranges", "FILE", "Write what --calibrate finds",
+     [](auto& option, auto& text, auto& request) { request.settings.save_ranges = path_in(option, text); }},
+    {Kind::build, "ranges", "FILE", "Read that again, in the place of --calibrate",
+     [](auto& option, auto& text, auto& request) { request.settings.ranges = path_in(option, text); }},
     {Kind::build, "memory-limit", "512M", "Bound on weights, activations and scratch together", read_memory_limit},
     {Kind::build, "score-threshold", "0.25", "Keep a Darknet detector's boxes that score more",
      [](auto& option, auto& text, auto& request) {

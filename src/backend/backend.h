@@ -49,6 +49,9 @@ class Target {
   virtual std::string architecture() const = 0;
   /// Changes whenever the kernels do, which retires cached timings and stored schedules.
   virtual std::string revision() const = 0;
+  /// Whether its products of bytes are faster if the weights of channels 2i and 2i + 1 add up to at most 128 either
+  /// way.
+  virtual bool prefers_small_pairs() const { return false; }
   /// A quick look at neighbouring groups: whether it may have kernels for them as a chain.
   virtual bool may_chain(std::span<const Group> /*groups*/) const { return false; }
   /// Worth trying, the likeliest winner first. The last is the general kernel, which applies to all sizes; but a chain
@@ -157,7 +160,7 @@ class Queue {
 };
 
 /// Two dense arrays on the device. An element passes if its bits are equal; or else, unless `want` is all ones (which
-/// marks what no kernel may write), if both are NaN but `got` is not all ones, or if
+/// marks what no kernel may write, but for an integer with a bound), if both are NaN but `got` is not all ones, or if
 /// |got - want| <= bound + relative * |want| + absolute. Integers get only `bound`. A `bound` that is NaN admits all
 /// but all ones.
 struct Comparison {

@@ -39,7 +39,23 @@ int64_t offset_alignment(const View& view) {
   return std::gcd<int64_t>(16, view.offset.known_factor() * static_cast<int64_t>(size_of(view.dtype)));
 }
 
+bool Group::multiplies_bytes() const {
+  return (std::holds_alternative<Conv>(op) || std::holds_alternative<MatMul>(op)) &&
+         are_byte_factors(operands[0].dtype, operands[1].dtype);
+}
+
+bool Group::has_float_sized_sums() const {
+  constexpr int64_t most_terms = (1 << 24) / (255 * 128);
+  return std::holds_alternative<Conv>(op) && multiplies_bytes() &&
+         provably_at_most(product({operands[1].shape.begin() + 1, operands[1].shape.end()}), most_terms);
+}
+
+bool Group::quantizes() const {
+  return is_byte(output.dtype) && std::ranges::count(epilogue.steps(), Fn::round, &Expr::Step::fn) > 0;
+}
+
 DType Group::result_dtype() const {
+  if (multiplies_bytes()) return DType::i32;
   const auto* reduce = std::get_if<Reduce>(&op);
   if (const auto* bits = std::get_if<BitCast>(&op)) return computed_as(bits->dtype);
   if (std::holds_alternative<Suppress>(op)) return DType::boolean;

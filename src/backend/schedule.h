@@ -38,6 +38,7 @@ struct Holding {
   std::vector<std::string> names;
   /// None if it is the group's output as it stands. Otherwise that output and the tensor, as they lay in one buffer.
   std::vector<View> views;
+  float step = 0;  ///< See `Numerics::step`.
 };
 
 /// output = epilogue(op(operands...), extras...)
@@ -81,6 +82,11 @@ struct Group {
   bool has_memory(const View& view) const { return writer_of(view) == nullptr || !writer_of(view)->transient; }
   /// The groups of a chain, each by itself and in the order in which they run.
   std::vector<Group> links() const;
+  bool multiplies_bytes() const;
+  /// Whether it is a convolution of bytes with so few terms that FP32 holds every sum exactly.
+  bool has_float_sized_sums() const;
+  /// Whether it stores bytes that a float was rounded to, so that a tiny error may move one by a whole step.
+  bool quantizes() const;
   /// The type in which `op` gives its result.
   DType result_dtype() const;
   /// All that a kernel depends on, and nothing else: groups with one signature share their tuning and their code.

@@ -6,17 +6,25 @@
 
 #include "backend/devices.h"
 #include "compile/numerics.h"
+#include "compile/precision.h"
+#include "compile/range_file.h"
 #include "compile/round_weights.h"
 #include "compile/specialise.h"
 #include "compile/tuner.h"
 #include "core/heap.h"
 #include "optimize/simplify.h"
-#include "runtime/plugins.h"
 
 namespace kiln {
 namespace {
 
-void check_options(const PlanOptions& options) {
+void check_settings(const BuildSettings& settings) {
+  const PlanOptions& options = settings.options;
+  if (options.tolerance > 0 && !settings.samples) fail("--tolerance needs samples; give some with --calibrate");
+  if (settings.samples && !settings.ranges.empty()) fail("--ranges takes the place of --calibrate; give only one");
+  if (!settings.save_ranges.empty()) {
+    if (!settings.samples) fail("--save-ranges needs samples; give some with --calibrate");
+    check_range_destination(settings.save_ranges);
+  }
   if (options.effort < 0 || options.effort > 3) fail("the effort must be from 0 to 3, not {}", options.effort);
   for (const auto& [name, range] : options.dims) {
     if (range.least < 0 || range.least > range.usual || range.usual > range.greatest) {
@@ -67,32 +75,27 @@ std::shared_ptr<Device> open_for_tuning(const DeviceRequest& request, const Log&
 
 PlanData build_plan(GivenGraph imported, const BuildSettings& settings, const Log& log) {
   const PlanOptions& options = settings.options;
-  check_options(options);
-  if (options.tolerance > 0 && !settings.samples) fail("--tolerance needs samples; give some with --calibrate");
+  check_settings(settings);
   const std::shared_ptr<Device> device = open_for_tuning(settings.device, log);
   std::vector<std::unique_ptr<Target>> others;
   for (const std::string& architecture : settings.architectures) others.push_back(cuda_target(architecture));
-  if (device->is_host() && options.precision != Precision::fp32 && !options.simulates_gpu) {
+  if (device->is_host() && options.precision != Precision::fp32 && options.precision != Precision::int8 &&
+      !options.simulates_gpu) {
     log.info(strf("precision {} is accepted, but the CPU computes in FP32", name_of(options.precision)));
   }
 
-  const std::shared_ptr<Graph> graph = simplify(std::move(imported), log, SIZE_MAX, nullptr, settings.further_rules);
+  std::shared_ptr<Graph> graph = simplify(std::move(imported), log, SIZE_MAX, nullptr, settings.further_rules);
   shield_answer(*graph, options);
   for (const std::string& pattern : pin_nodes(*graph, options.keep_fp32)) {
     if (!graph->question)
       fail("--keep-fp32 \"{}\" matches no node or tensor that a run computes; `*` stands for any text", pattern);
   }
-  if (settings.samples) {
-    if (graph->question)
-      fail("it cannot be calibrated, since {}; fix that with --set or --shape", graph->question->why);
-    runtime::expect_plugins(*graph, {}, *device);
-    calibrate(graph, options, *settings.samples, device, log);
-  }
+  TimingCache cache(settings.timing_cache, log);
+  graph = settle_precision(std::move(graph), settings, device, cache, log);
   if (!device->is_host() && stored_as(options.precision) != DType::f32) round_weights(*graph, options);
   release_free_memory();
 
   PlanData plan{graph, options};
-  TimingCache cache(settings.timing_cache, log);
   plan.tunings.push_back(tune(*graph, options, device->target(), device.get(), cache, settings.strict, log));
   for (const std::unique_ptr<Target>& target : others) {
     if (std::ranges::count(plan.tunings, target->architecture(), &Tuning::architecture) > 0) continue;

@@ -34,6 +34,7 @@ struct BuildSettings {
   /// A wrong candidate fails the build instead of being dropped with a warning.
   bool strict = false;
   std::shared_ptr<const Samples> samples{};  ///< To calibrate with; see `samples.h`.
+  std::string ranges{}, save_ranges{};       ///< Files; see `range_file.h`.
   Rules further_rules{};                     ///< See `simplify`.
 };
 

@@ -227,15 +227,14 @@ void Contest::run(Queue& queue, const Log& log) {
     return;
   }
   std::vector<Entrant> entrants = admit(*trial, log);
-  // On a GPU even a lone kernel's time counts, against that of a chain.
-  if (!entrants.empty() && (shortlist_.size() > 1 || !device_->is_host())) race(entrants, queue);
+  // Even a lone kernel's time counts, against that of a chain or of the layer in another precision.
+  if (!entrants.empty()) race(entrants, queue);
 
   std::ranges::stable_sort(entrants, {}, &Entrant::seconds);
   std::vector<Outcome::Placing> all;
   all.reserve(entrants.size() + 1);
   for (const Entrant& each : entrants) {
-    all.push_back(placing_of(*each.candidate, group_, sizes_));
-    if (!std::isinf(each.seconds)) all.back().seconds = each.seconds;
+    all.emplace_back(placing_of(*each.candidate, group_, sizes_)).seconds = each.seconds;
   }
 
   for (Outcome::Placing& each : all) each.seconds *= is_vendor(each.kernel) ? vendor_handicap : 1;
@@ -245,9 +244,8 @@ void Contest::run(Queue& queue, const Log& log) {
   }
   outcome_.ranking = leaders(all);
   for (const Entrant& entrant : entrants) {
-    log.debug(strf("{}: {}: estimated {:.2f} us, {}", title(), entrant.candidate->name,
-                   entrant.candidate->seconds * 1e6,
-                   std::isinf(entrant.seconds) ? "the only one" : strf("took {:.2f} us", entrant.seconds * 1e6)));
+    log.debug(strf("{}: {}: estimated {:.2f} us, took {:.2f} us", title(), entrant.candidate->name,
+                   entrant.candidate->seconds * 1e6, entrant.seconds * 1e6));
   }
   remember();
 }

@@ -114,7 +114,8 @@ class Analysis {
 }  // namespace
 
 std::optional<Group> bounding_group(const Group& group, const ErrorModel& error) {
-  const bool half = is_floating(group.output.dtype) && size_of(group.output.dtype) == 2;
+  const bool half = (is_floating(group.output.dtype) && size_of(group.output.dtype) == 2) ||
+                    (group.quantizes() && group.precision != Precision::fp32);
   std::optional<Expr> bound = Analysis(error, half ? approximation_f16 : approximation_f32).of(group.epilogue);
   if (!bound) return std::nullopt;
   Group bounding = group;

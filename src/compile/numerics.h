@@ -5,10 +5,14 @@
 #include <string>
 #include <vector>
 
-#include "compile/samples.h"
-#include "plan/plan.h"
+#include "core/log.h"
+#include "graph/graph.h"
 
 namespace kiln {
+
+class Calibrator;
+
+bool only_shows_its_input(const Node& node);
 
 /// Those of the graph and of its bodies.
 std::vector<Node*> all_nodes(const Graph& graph);
@@ -17,10 +21,18 @@ std::vector<Node*> all_nodes(const Graph& graph);
 /// stands for any text. Returns the patterns that match nothing.
 std::vector<std::string> pin_nodes(Graph& graph, const std::vector<std::string>& patterns);
 
-/// Measures every tensor on the samples, and keeps in FP32 those that leave FP16's range. With a tolerance, it then
-/// keeps further nodes until the outputs meet that. The device may be a CPU, which then rounds as a GPU would.
-void calibrate(const std::shared_ptr<Graph>& graph, const PlanOptions& options, const Samples& samples,
-               const std::shared_ptr<Device>& device, const Log& log);
+/// Keeps in FP32 the tensors whose measured ranges leave FP16's.
+void keep_outside_half_range(Graph& graph);
+
+/// Of a tolerance. Tuned kernels round in other places than those of a search.
+inline constexpr double share_aimed_at = 0.7;
+inline constexpr size_t most_searched_samples = 8;
+
+/// Keeps further nodes in FP32 until the outputs meet the tolerance, and returns their error.
+double keep_until_tolerance(const std::shared_ptr<Graph>& graph, double tolerance, Calibrator& calibrator,
+                            const Log& log);
+
+void report_kept_nodes(const Graph& graph, const Log& log);
 
 /// "overflow", "pinned" and so on.
 std::string_view name_of(Numerics::Keep keep);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <functional>
 #include <optional>
 
 namespace kiln {
@@ -34,10 +35,25 @@ bool is_narrow(const Group& group) {
          std::ranges::any_of(group.operands, [](const View& view) { return size_of(view.dtype) == 2; });
 }
 
+/// Whether the input is an extra by which a step that `suits` multiplies.
+bool multiplies(const Group& group, size_t input, const std::function<bool(const Expr::Step& other)>& suits) {
+  const std::vector<Expr::Step>& steps = group.epilogue.steps();
+  return input >= group.operands.size() && std::ranges::any_of(steps, [&](const Expr::Step& step) {
+           return step.fn == Fn::mul && steps[step.args[1]].fn == Fn::input && suits(steps[step.args[0]]) &&
+                  static_cast<size_t>(steps[step.args[1]].integer) == input - group.operands.size() + 1;
+         });
+}
+
 /// A power of two, which rounds nothing.
 double scale_of(const Group& group, size_t input, const Bindings& sizes) {
   double scale = 1;
   if (const double depth = depth_of(group, sizes); depth > 0 && input == 1) scale = 1 / std::sqrt(depth);
+  // Sums of bytes come to span a byte again, so that few saturate.
+  const auto widens_sums = [&](const Expr::Step& step) {
+    return step.fn == Fn::cast && group.epilogue.steps()[step.args[0]].dtype == DType::i32;
+  };
+  if (group.multiplies_bytes() && multiplies(group, input, widens_sums))
+    scale = 1 / (64 * std::sqrt(depth_of(group, sizes) + 1));
   // Scores that differ, so that it matters which value goes with which.
   if (std::holds_alternative<Softmax>(group.op) && input == 0) scale = 4;
   if (const auto* attention = std::get_if<Attention>(&group.op); attention != nullptr && input == 0) {
@@ -85,6 +101,10 @@ Tensor synthetic_data(const Group& group, size_t input, const Bindings& sizes, i
       value = input == 2 ? 0.5 : 100;  // The threshold and the limit.
     } else if (is_floating(dtype)) {
       value = sign * scale * (0.5 + 0.5 * static_cast<double>((random >> 8) % steps) / static_cast<double>(steps));
+    } else if (group.multiplies_bytes() && is_byte(dtype)) {
+      // Weights are small enough for the fastest kernels, as those of an INT8 build are.
+      const uint64_t magnitude = random % (dtype == DType::u8 ? 256 : 128);
+      value = sign * static_cast<double>(input == 1 ? magnitude / 2 : magnitude);
     } else {
       value = dtype == DType::boolean ? static_cast<double>(sign > 0) : sign * static_cast<double>(random % 7 + 1);
     }

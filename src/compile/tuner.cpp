@@ -154,6 +154,19 @@ class Tournament {
     for (Lineup& lineup : lineups_) economise(lineup, allowance);
   }
 
+  std::vector<double> seconds_by_group() const {
+    const Lineup& lineup = lineups_[0];
+    const auto seconds_of = [&](size_t role) { return lineup.ranking(role).at(lineup.choices[role].placing).seconds; };
+    std::vector<double> seconds;
+    for (const auto& [first, role] : lineup.steps()) {
+      double apart = 0;
+      for (size_t i = 0; i < lineup.covers(role); ++i)
+        apart += seconds.emplace_back(seconds_of(lineup.own_role(first + i)));
+      for (double& share : std::span(seconds).subspan(first)) share *= apart > 0 ? seconds_of(role) / apart : 0;
+    }
+    return seconds;
+  }
+
   /// Adds the picks, and returns the kernels that they name.
   std::vector<KernelChoice> settle(Tuning& tuning, bool end_in_general) const {
     std::vector<KernelChoice> kernels;
@@ -231,22 +244,49 @@ class Tournament {
   std::vector<Lineup> lineups_;  ///< For each set of sizes. They number their roles alike.
 };
 
+ContestRules rules_for(const PlanOptions& options, bool has_device, bool strict) {
+  const char* strict_variable = std::getenv("KILN_STRICT");
+  return {std::clamp(options.effort, 0, 3), options.vendor_libraries && has_device,
+          strict || (strict_variable != nullptr && std::string_view(strict_variable) == "1")};
+}
+
+struct TunedSizes {
+  std::vector<Bindings> all;
+  bool runnable = true;  ///< At sizes that fail a check, a kernel could reach outside its tensors.
+
+  TunedSizes(const Graph& graph, const PlanOptions& options) {
+    const std::map<std::string, DimRange> ranges = runtime::dim_ranges(graph, options);
+    all = sizes_to_tune(graph, options, ranges);
+    if (!all.empty()) return;
+    runnable = false;
+    all.emplace_back();
+    for (const auto& [name, range] : ranges) all[0][name] = range.usual;
+  }
+};
+
 }  // namespace
+
+LayerTimes time_layers(const Graph& graph, const PlanOptions& options, Device& device, TimingCache& cache, bool strict,
+                       const Log& log) {
+  LayerTimes times{runtime::schedule_for(graph, options, device.target().kind()), {}};
+  auto [all_sizes, runnable] = TunedSizes(graph, options);
+  all_sizes.resize(1);
+  Tournament tournament(times.schedule, all_sizes, rules_for(options, true, strict), device.target(),
+                        runnable ? &device : nullptr, cache);
+  tournament.enter_all(options.fuses, log);
+  tournament.run(false, log);
+  tournament.keep_within(allowance_for(times.schedule, all_sizes[0], 0));
+  times.seconds = tournament.seconds_by_group();
+  return times;
+}
 
 Tuning tune(const Graph& graph, const PlanOptions& options, Target& target, Device* device, TimingCache& cache,
             bool strict, const Log& log) {
-  const char* strict_variable = std::getenv("KILN_STRICT");
-  const ContestRules rules{std::clamp(options.effort, 0, 3), options.vendor_libraries && device != nullptr,
-                           strict || (strict_variable != nullptr && std::string_view(strict_variable) == "1")};
+  const ContestRules rules = rules_for(options, device != nullptr, strict);
   const StagedSchedule schedule = runtime::schedule_for(graph, options, target.kind());
-  const std::map<std::string, DimRange> ranges = runtime::dim_ranges(graph, options);
-  std::vector<Bindings> all_sizes = sizes_to_tune(graph, options, ranges);
-  // At sizes that fail a check, a kernel could reach outside its tensors.
-  const bool runnable = !all_sizes.empty();
+  const auto [all_sizes, runnable] = TunedSizes(graph, options);
   if (!runnable) {
     log.warning("no sizes that suit the model were found, so kernels are not timed; give some with --shape or --dim");
-    all_sizes.emplace_back();
-    for (const auto& [name, range] : ranges) all_sizes[0][name] = range.usual;
   }
 
   Tournament tournament(schedule, all_sizes, rules, target, runnable ? device : nullptr, cache);

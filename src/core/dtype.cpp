@@ -32,7 +32,7 @@ size_t size_of(DType type) { return traits.at(static_cast<size_t>(type)).bytes; 
 std::string_view name_of(DType type) { return traits.at(static_cast<size_t>(type)).name; }
 
 std::string_view name_of(Precision precision) {
-  constexpr std::array names = {"fp32", "tf32", "fp16", "bf16"};
+  constexpr std::array names = {"fp32", "tf32", "fp16", "bf16", "int8"};
   return names.at(static_cast<size_t>(precision));
 }
 

@@ -11,11 +11,11 @@ namespace kiln {
 enum class DType : uint8_t { boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64 };
 
 /// How a build computes with FP32 tensors. Plans store these numbers: only append.
-enum class Precision : uint8_t { fp32, tf32, fp16, bf16 };
+enum class Precision : uint8_t { fp32, tf32, fp16, bf16, int8 };
 
-/// The type in which a GPU stores what the model has as FP32.
+/// The type in which a GPU stores what the model has as FP32. An INT8 build has its bytes in the graph itself.
 constexpr DType stored_as(Precision precision) {
-  if (precision == Precision::fp16) return DType::f16;
+  if (precision == Precision::fp16 || precision == Precision::int8) return DType::f16;
   return precision == Precision::bf16 ? DType::bf16 : DType::f32;
 }
 
@@ -23,6 +23,10 @@ constexpr bool is_floating(DType type) { return type >= DType::f16; }
 constexpr bool is_signed_integer(DType type) { return type >= DType::i8 && type <= DType::i64; }
 constexpr bool is_unsigned_integer(DType type) { return type >= DType::u8 && type <= DType::u64; }
 constexpr bool is_integer(DType type) { return is_signed_integer(type) || is_unsigned_integer(type); }
+constexpr bool is_byte(DType type) { return type == DType::i8 || type == DType::u8; }
+
+/// Whether a Conv or MatMul of these gives i32 sums, which wrap around.
+constexpr bool are_byte_factors(DType left, DType right) { return is_byte(left) && right == DType::i8; }
 
 /// FP16 and BF16 are storage types: their arithmetic is done in FP32.
 constexpr DType computed_as(DType type) { return type == DType::f16 || type == DType::bf16 ? DType::f32 : type; }

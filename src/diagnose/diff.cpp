@@ -21,13 +21,14 @@ namespace {
 constexpr double notable_growth = 16;
 
 double usual_tolerance(Precision precision) {
-  if (precision == Precision::bf16) return 0.25;
+  if (precision == Precision::bf16 || precision == Precision::int8) return 0.25;
   return precision == Precision::fp32 ? 1e-4 : 0.05;
 }
 
 /// The lowest that the options or the model's own types bring.
 Precision coarsest_precision(const StagedSchedule& schedule, bool on_gpu, Precision asked) {
   const auto stores = [&](DType dtype) { return std::ranges::count(schedule.buffers, dtype, &Buffer::dtype) > 0; };
+  if (std::ranges::any_of(schedule.groups, &Group::multiplies_bytes)) return Precision::int8;
   if (stores(DType::bf16)) return Precision::bf16;
   if (stores(DType::f16)) return Precision::fp16;
   return on_gpu && asked != Precision::fp32 ? Precision::tf32 : Precision::fp32;
@@ -91,13 +92,17 @@ class Differ {
     if (!settings_.samples) options.tolerance = 0;
     const std::shared_ptr<Device> device = settings_.device.opened = open_for_tuning(settings_.device, log_);
     diff_.device = device->id();
-    diff_.simulated = options.simulates_gpu = device->is_host() && stored_as(options.precision) != DType::f32;
+    diff_.simulated = options.simulates_gpu =
+        device->is_host() && (options.precision == Precision::fp16 || options.precision == Precision::bf16);
     const PlanData plan = build_plan(*graph_, settings_, log_);
     runtime::Context context(load_engine_on(plan, device, settings_.timing_cache, log_));
     const StagedSchedule schedule = runtime::schedule_for(*plan.graph, options, device->target().kind());
     const Precision precision = coarsest_precision(schedule, !device->is_host(), options.precision);
     diff_.tolerance = asked_tolerance > 0 ? asked_tolerance : usual_tolerance(precision);
-    diff_.rounding = unit_rounding(precision == Precision::tf32 ? DType::f16 : stored_as(precision));
+    diff_.rounding = unit_rounding(precision == Precision::int8   ? DType::i8
+                                   : precision == Precision::tf32 ? DType::f16
+                                                                  : stored_as(precision));
+    diff_.int8 = int8_choices(*plan.graph, options);
 
     std::set<std::string> wanted;
     for (const auto& entry : request_.expected) wanted.insert(entry.first);
@@ -143,7 +148,7 @@ class Differ {
   }
 
   double growth_of(const Reading& reading) const {
-    if (reading.error <= reading.allowance || std::isinf(reading.operand_error)) return 0;
+    if (reading.error <= reading.allowance || std::isinf(reading.operand_error) || reading.quantizes) return 0;
     return reading.error / std::max(reading.operand_error, diff_.rounding);
   }
 
@@ -172,6 +177,12 @@ class Differ {
     if (has_jump) {
       steepest->verdict = steepest->chooses ? "tie" : "ill_conditioned";
       return add(explain_layer(*steepest, evidence));
+    }
+    const auto coarsest = std::ranges::max_element(
+        readings, {}, [](const Reading& each) { return each.quantizes ? each.error - each.operand_error : 0; });
+    if (coarsest->quantizes) {
+      coarsest->verdict = "int8_rounding";
+      return add(explain_layer(*coarsest, evidence));
     }
     const auto first =
         std::ranges::find_if(readings, [&](const Reading& each) { return each.error > diff_.tolerance; });

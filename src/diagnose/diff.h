@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "compile/build.h"
+#include "compile/int8.h"
 #include "import/import.h"
 
 namespace kiln::diagnose {
@@ -42,11 +43,13 @@ struct Reading {
   double operand_error = 0;  ///< The worst of what it reads.
   double allowance = 0;      ///< The most that ordinary rounding makes in such a layer.
   bool chooses = false;      ///< It gives positions, as a sort does.
+  bool quantizes = false;    ///< It rounds floats to bytes.
 };
 
 struct Diff {
   std::vector<Suspicion> findings;  ///< The first alarm is the one to look at.
   std::vector<Reading> readings;
+  std::vector<Int8Choice> int8;
   std::string device;
   bool simulated = false;  ///< A CPU has rounded as a GPU would.
   double rounding = 0, tolerance = 0, output_error = 0;

@@ -44,6 +44,11 @@ Tensor exact_result(const Group& whole, const Operands& operands, const Bindings
   return bounding ? evaluate(whole, *bounding) : Tensor();
 }
 
+/// Other integers count as far apart once they differ at all.
+Tensor as_numbers(const Group& group, const Tensor& result) {
+  return group.quantizes() && !is_floating(result.dtype()) ? result.converted(DType::f32) : result;
+}
+
 bool stores_halves(const Group& group) { return std::ranges::count(group.views(), DType::f16, &View::dtype) > 0; }
 
 /// For a result that is further from `exact` than rounding usually takes it.
@@ -79,6 +84,7 @@ std::string cause_of_error(const Group& group, const Operands& operands, const T
 
 double unit_rounding(DType dtype) {
   if (dtype == DType::f16) return 0x1p-11;
+  if (is_byte(dtype)) return 0x1p-8;
   return dtype == DType::bf16 ? 0x1p-8 : 0x1p-24;
 }
 
@@ -121,14 +127,14 @@ void Examiner::compare_with_truth(const Group& group, const Tensor& got, const T
     if (truth == truth_.tensors.end()) continue;
     const Tensor ours = runtime::tensor_of(holding, got, sizes);
     if (ours.shape() != truth->second.shape() && schedule_.slicing) continue;
-    const double error = distance(ours, truth->second);
+    const double error = distance(ours, as_numbers(group, truth->second));
     if (!reading.tensor.empty() && error <= reading.error) continue;
     Holding wide = holding;
     for (View& view : wide.views) view.dtype = exact.dtype();
     reading.tensor = truth->first;
     reading.shape = ours.shape();
     reading.error = error;
-    reading.inherited = distance(runtime::tensor_of(wide, exact, sizes), truth->second);
+    reading.inherited = distance(runtime::tensor_of(wide, exact, sizes), as_numbers(group, truth->second));
   }
 }
 
@@ -147,7 +153,10 @@ void Examiner::see(const runtime::ObservedStep& step) {
   const Operands operands = is_plugin ? Operands() : operands_of(step);
   const Tensor exact = is_plugin ? got : exact_result(group, operands, sizes);
   reading.magnitude = largest_magnitude(exact);
-  reading.made = distance(got, exact);
+  reading.made = distance(got, as_numbers(group, exact));
+  reading.quantizes = group.quantizes();
+  // A value near the middle of two steps may go to either.
+  if (reading.quantizes) reading.allowance = std::max(reading.allowance, 1.5 / std::max(reading.magnitude, 1.0));
   if (reading.made > reading.allowance) reading.verdict = cause_of_error(group, operands, got, exact, sizes, reading);
   compare_with_truth(group, got, exact, sizes, reading);
 

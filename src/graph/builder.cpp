@@ -116,6 +116,7 @@ Value reduce(Reduce::Kind kind, Value x, Ints axes) {
 }
 
 Value matmul(Value a, Value b) {
+  if (a.dtype() != b.dtype()) fail("the inputs must have one type; add a Cast");
   if (a.rank() == 0 || b.rank() == 0) fail("a matrix product needs vectors or matrices, not a scalar");
   const bool row = a.rank() == 1;
   const bool column = b.rank() == 1;
@@ -125,7 +126,7 @@ Value matmul(Value a, Value b) {
   Shape shape = result.shape();
   if (row) shape.erase(shape.end() - 2);
   if (column) shape.pop_back();
-  return reshape(result, std::move(shape));
+  return cast(reshape(result, std::move(shape)), a.dtype());
 }
 
 std::optional<Ints> transposition(Value x) {

@@ -63,6 +63,11 @@ struct Numerics {
   Keep keep = Keep::none;
   /// Of the finite elements over all samples. `least > greatest` if none were seen.
   float least = 1, greatest = 0;
+  /// Whether an INT8 build gives this product bytes, and else why not. Plans store these numbers: only append.
+  enum class Int8 : uint8_t { none, chosen, unsupported, thin, kept, unmeasured, outliers, tolerance, slower };
+  Int8 int8 = Int8::none;
+  /// Not 0 for bytes that stand for the floats of its `names`: those are about `step` times the bytes.
+  float step = 0;
 
   bool computes_in_fp32() const { return keep >= Keep::tolerance; }
   bool measured() const { return least <= greatest; }

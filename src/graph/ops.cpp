@@ -33,6 +33,14 @@ void expect_alike(const Inference& in) {
   }
 }
 
+/// Returns the type of their sums.
+DType expect_factors(const Inference& in) {
+  in.expect_count(2, 2);
+  if (are_byte_factors(in[0].dtype, in[1].dtype) && in[0].rank() == in[1].rank()) return DType::i32;
+  expect_alike(in);
+  return in[0].dtype;
+}
+
 void expect_window(const Window& window, const Type& input) {
   const size_t rank = window.size.size();
   if (rank == 0 || input.shape.size() != rank + 2) {
@@ -50,9 +58,6 @@ void expect_window(const Window& window, const Type& input) {
 }
 
 void expect_filters(Inference& in, const Window& window, int64_t groups) {
-  in.expect_count(2, 2);
-  expect_alike(in);
-  expect_floating(in[0]);
   expect_window(window, in[0]);
   if (!is_static(in[1].shape)) fail("the weights must have a fixed shape");
   if (groups < 1 || !in[1].shape[0].multiple_of(groups)) fail("the weights cannot be split into {} groups", groups);
@@ -281,12 +286,11 @@ Type Norm::infer(Inference& in) const {
 }
 
 Type MatMul::infer(Inference& in) {
-  in.expect_count(2, 2);
-  expect_alike(in);
+  const DType dtype = expect_factors(in);
   const int rank = in[0].rank();
   if (rank < 2 || in[0].dtype == DType::boolean) fail("the inputs must be matrices of numbers");
   in.same(in[0].shape[rank - 1], in[1].shape[rank - 2], "the columns of input 0 must match the rows of input 1");
-  Type type = in[0];
+  Type type{dtype, in[0].shape};
   for (int axis = 0; axis < rank - 2; ++axis) {
     type.shape[axis] = in.broadcast(in[0].shape[axis], in[1].shape[axis], "the batch axes must agree or be 1");
   }
@@ -314,12 +318,16 @@ Type Attention::infer(Inference& in) {
 }
 
 Type Conv::infer(Inference& in) const {
+  const DType dtype = expect_factors(in);
+  if (dtype == in[0].dtype) expect_floating(in[0]);
   expect_filters(in, window, groups);
   in.same(in[0].shape[1], in[1].shape[1] * groups, "the input must have the channels that the weights expect");
-  return {in[0].dtype, slide(in, window, in[1].shape[0], false)};
+  return {dtype, slide(in, window, in[1].shape[0], false)};
 }
 
 Type ConvTranspose::infer(Inference& in) const {
+  expect_factors(in);
+  expect_floating(in[0]);
   expect_filters(in, window, groups);
   in.same(in[0].shape[1], in[1].shape[0], "the input must have the channels that the weights expect");
   Shape shape{in[0].shape[0], in[1].shape[1] * groups};

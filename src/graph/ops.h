@@ -259,7 +259,7 @@ struct Norm {
   bool operator==(const Norm&) const = default;
 };
 
-// Products. A bias is a Map.
+// Products. A bias is a Map. In a MatMul or a Conv, u8 or i8 times i8 gives i32.
 
 /// [..., M, K] x [..., K, N]. The ranks are equal and at least 2; a batch size of exactly 1 broadcasts.
 struct MatMul {

@@ -111,7 +111,7 @@ class Lowering {
     placed.unnamed_in = is_view ? values_[inputs[0].id()]->unnamed_in : placed.producer;
     if (!placed.unnamed_in || value.node().names.empty()) return;
     Group& group = *groups_[*std::exchange(placed.unnamed_in, std::nullopt)];
-    group.holdings.push_back({value.node().names});
+    group.holdings.push_back({value.node().names, {}, value.node().numerics.step});
     if (placed.view != group.output) group.holdings.back().views = {group.output, placed.view};
   }
 

@@ -1,5 +1,6 @@
 #include "optimize/simplify.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "optimize/bodies.h"
@@ -13,7 +14,9 @@ std::unique_ptr<Graph> simplify(GivenGraph graph, const Log& log, size_t most_st
   std::unique_ptr<Graph> outer =
       with_bodies_rewritten(*graph, [&](const Graph& body) { return simplify(body, log, most_steps, last, further); });
   if (outer != nullptr) graph = std::move(outer);
+  const bool has_bytes = std::ranges::any_of(graph->nodes(), [](const Node& node) { return is_byte(node.type.dtype); });
   Rewriter rewriter(std::move(graph), log, most_steps, last);
+  if (has_bytes) rewriter.once(dequantized_products());
   // Until the Maps are merged each applies one function, so that a pattern need not know how a model grouped them.
   const Rules tidy = movement() + constants() + algebra();
   rewriter.repeat(tidy);

@@ -175,8 +175,9 @@ class Reader {
       Op op = op_of(*node);
       values.push_back(sensibly([&] { return graph->add(std::move(op), std::move(inputs)); }));
       values.back().node().names = node->names;
-      values.back().node().numerics = {enum_up_to(Numerics::Keep::pinned, node->keep, "reason for FP32"), node->least,
-                                       node->greatest};
+      values.back().node().numerics = {
+          enum_up_to(Numerics::Keep::pinned, node->keep, "reason for FP32"), node->least, node->greatest,
+          enum_up_to(Numerics::Int8::slower, node->int8_choice, "choice of INT8"), node->step};
     }
     graph->stamp.clear();
     for (const auto& output : EachOf(table.outputs()))
@@ -304,7 +305,7 @@ class Reader {
   PlanOptions options() const {
     stored::OptionsT from;
     plan_->options()->UnPackTo(&from);
-    PlanOptions options{enum_up_to(Precision::bf16, from.precision, "precision"), from.half_io, from.channels_last_io,
+    PlanOptions options{enum_up_to(Precision::int8, from.precision, "precision"), from.half_io, from.channels_last_io,
                         from.effort, from.vendor_libraries};
     for (const auto& range : from.ranges) options.dims[range->name] = {range->least, range->usual, range->greatest};
     options.memory_limit = from.memory_limit;

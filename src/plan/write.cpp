@@ -87,6 +87,8 @@ class Writer {
       to.keep = static_cast<uint8_t>(node.numerics.keep);
       to.least = node.numerics.least;
       to.greatest = node.numerics.greatest;
+      to.int8_choice = static_cast<uint8_t>(node.numerics.int8);
+      to.step = node.numerics.step;
       take_node(to);
     }
     for (const Output& output : graph.outputs) {

@@ -232,7 +232,8 @@ struct Formulas {
   }
 
   Formula operator()(const MatMul& /*op*/) const {
-    return {in[0].dtype(), [a = in[0], b = in[1], last = shape.size() - 1](const Ints& index) {
+    const DType dtype = are_byte_factors(in[0].dtype(), in[1].dtype()) ? DType::i32 : in[0].dtype();
+    return {dtype, [dtype, a = in[0], b = in[1], last = shape.size() - 1](const Ints& index) {
               int64_t left = a.line(index, last);
               int64_t right = b.line(index, last - 1);
               double real = 0;
@@ -244,7 +245,7 @@ struct Formulas {
                   bits += static_cast<uint64_t>(a.at(left).integer) * static_cast<uint64_t>(b.at(right).integer);
                 }
               }
-              return Scalar{real, wrapped(bits, a.dtype())};
+              return Scalar{real, wrapped(bits, dtype)};
             }};
   }
 

@@ -29,8 +29,11 @@ class Operand {
   /// The same with position 0 along `axis`.
   int64_t line(const Ints& index, size_t axis) const { return offset(index) - index[axis] * stride(axis); }
 
+  /// Of a float or a byte.
   double real(int64_t offset) const {
     if (dtype() == DType::f32) return load<float>(offset);
+    if (dtype() == DType::u8) return load<uint8_t>(offset);
+    if (dtype() == DType::i8) return load<int8_t>(offset);
     return dtype() == DType::f64 ? load<double>(offset) : at(offset).real;
   }
   /// The same bytes as another type of their size.
@@ -68,7 +71,8 @@ Formula formula(const Sort& op, const Operands& in);
 Formula formula(const Suppress& op, const Operands& in);
 Formula formula(const Accumulate& op, const Operands& in);
 
-/// Every element of a floating Conv or MatMul, in f64, many times faster than by its formula. Nothing for the others.
+/// Every element of a Conv or MatMul of floats (in f64) or of bytes, many times faster than by its formula. Nothing for
+/// the others.
 std::optional<Tensor> whole_product(const Op& op, const std::vector<Strided>& in, const Ints& shape,
                                     const Bindings& sizes);
 

@@ -155,7 +155,13 @@ std::optional<Tensor> whole_product(const Op& op, const std::vector<Strided>& in
                                     const Bindings& sizes) {
   const auto* conv = std::get_if<Conv>(&op);
   if (conv == nullptr && !std::holds_alternative<MatMul>(op)) return std::nullopt;
-  if (!is_floating(in[0].dtype) || element_count(shape) == 0 || element_count(in[1].shape) == 0) return std::nullopt;
+  if (element_count(shape) == 0 || element_count(in[1].shape) == 0) return std::nullopt;
+  if (are_byte_factors(in[0].dtype, in[1].dtype)) {
+    const Tensor left = dense_doubles(in[0]);
+    const std::optional<Tensor> sums = whole_product(op, {left.strided(), in[1]}, shape, sizes);
+    return sums ? std::optional(sums->converted(DType::i64).converted(DType::i32)) : std::nullopt;
+  }
+  if (!is_floating(in[0].dtype)) return std::nullopt;
   if (conv == nullptr) return whole_matmul(in[0], Operand(in[1]), shape);
   if (size_of(in[0].dtype) > 2) return whole_conv(*conv, Operand(in[0]), in[1], shape, sizes);
   const Tensor widened = dense_doubles(in[0]);  // Once, rather than for each tap.

@@ -79,7 +79,8 @@ struct Grid {
 }  // namespace
 
 Formula formula(const Conv& op, const Operands& in, const Bindings& sizes) {
-  return {DType::f64,
+  // A double holds every sum of bytes' products exactly.
+  return {is_byte(in[0].dtype()) ? DType::i32 : DType::f64,
           [x = in[0], w = in[1], groups = op.groups, sliding = Sliding(op.window, sizes)](const Ints& index) mutable {
             const int64_t channels = w.size(1);
             const int64_t group = index[1] / (w.size(0) / groups);
@@ -92,7 +93,7 @@ Formula formula(const Conv& op, const Operands& in, const Bindings& sizes) {
                 total += x.real(from + c * x.stride(1)) * w.real(filter + c * w.stride(1));
               }
             } while (sliding.next_tap());
-            return Scalar{total};
+            return Scalar{total, is_byte(x.dtype()) ? wrapped(static_cast<int64_t>(total), DType::i32) : 0};
           }};
 }
 

@@ -101,7 +101,9 @@ std::vector<LayerProfile> profile_steps(const Layout& layout, const std::vector<
     const auto multiplies_halves = [&](const Group& link) {
       return link.flops(layout.sizes()) > 0 && size_of(link.operands[1].dtype) == 2;
     };
-    if (std::ranges::any_of(links, multiplies_halves)) {
+    if (std::ranges::any_of(links, &Group::multiplies_bytes)) {
+      precision = Precision::int8;
+    } else if (std::ranges::any_of(links, multiplies_halves)) {
       precision = Precision::fp16;
     } else if (stored_as(precision) != DType::f32) {
       precision = Precision::tf32;

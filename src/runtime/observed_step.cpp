@@ -1,14 +1,30 @@
 #include "runtime/observed_step.h"
 
 #include <algorithm>
+#include <tuple>
+#include <utility>
 
 #include "runtime/weights.h"
 
 namespace kiln::runtime {
 
-Tensor ObservedStep::read(const View& view) const {
+Strided ObservedStep::resolved(const View& view) const {
   const std::vector<const View*> views = group.views();
-  Strided from = arguments.view(std::ranges::find(views, &view) - views.begin());
+  return arguments.view(std::ranges::find(views, &view) - views.begin());
+}
+
+Tensor ObservedStep::read(const View& view) const { return fetch(resolved(view)); }
+
+Tensor ObservedStep::read_as_it_lies(const View& view) const {
+  Strided from = resolved(view);
+  std::vector<std::pair<int64_t, int64_t>> axes;
+  for (size_t axis = 0; axis < from.shape.size(); ++axis) axes.emplace_back(from.strides[axis], from.shape[axis]);
+  std::ranges::sort(axes, std::greater<>());
+  for (size_t axis = 0; axis < axes.size(); ++axis) std::tie(from.strides[axis], from.shape[axis]) = axes[axis];
+  return fetch(std::move(from));
+}
+
+Tensor ObservedStep::fetch(Strided from) const {
   Tensor dense(from.dtype, from.shape);
   if (dense.count() == 0) return dense;
   ensure(from.data != nullptr, "an observer asked for a tensor that has no memory");
@@ -29,6 +45,11 @@ Tensor ObservedStep::read(const View& view) const {
 }
 
 Tensor tensor_of(const Holding& holding, const Tensor& output, const Bindings& sizes) {
+  if (holding.step != 0) {
+    Tensor reals = tensor_of({{}, holding.views}, output, sizes).converted(DType::f32);
+    for (float& value : reals.mutable_values<float>()) value *= holding.step;
+    return reals;
+  }
   if (holding.views.empty()) return output;
   const Memory buffer = allocate_host(output.bytes().size);
   copy_elements(output.strided(), resolve(holding.views[0], buffer.get(), sizes));

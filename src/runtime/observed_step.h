@@ -17,6 +17,12 @@ struct ObservedStep {
   /// A dense copy in host memory of one of the very views that `group` or its `earlier` hold, in its storage type. The
   /// view must have memory, and be no constant.
   Tensor read(const View& view) const;
+  /// The same elements with their axes in the order of memory, which is much quicker.
+  Tensor read_as_it_lies(const View& view) const;
+
+ private:
+  Strided resolved(const View& view) const;
+  Tensor fetch(Strided from) const;
 };
 
 /// One of the user's tensors, from a dense copy of the output of the group that holds it.

@@ -48,7 +48,8 @@ bool settle(const Graph& graph, const std::map<std::string, DimRange>& ranges, c
 }  // namespace
 
 StagedSchedule schedule_for(const Graph& graph, const PlanOptions& options, const std::string& kind) {
-  const LowerOptions how{kind == "cpu" && !options.simulates_gpu ? Precision::fp32 : options.precision, options.half_io,
+  const Precision of_floats = options.precision == Precision::int8 ? Precision::fp16 : options.precision;
+  const LowerOptions how{kind == "cpu" && !options.simulates_gpu ? Precision::fp32 : of_floats, options.half_io,
                          options.channels_last_io, options.fuses};
   StagedSchedule whole = lower_in_stages(graph, how);
   if (options.memory_limit == 0) return whole;

@@ -9,7 +9,7 @@
 
 namespace kiln::runtime {
 
-/// A CPU computes every precision in FP32. Under a memory limit, the batch runs in slices if it can.
+/// A CPU computes floats in FP32, whatever the precision. Under a memory limit, the batch runs in slices if it can.
 StagedSchedule schedule_for(const Graph& graph, const PlanOptions& options, const std::string& kind);
 
 /// Identifies the groups, and so whether a tuning was made for them.

@@ -153,6 +153,14 @@ Array Case::per_channel() const {
 
 Case& Case::residual() { return then(Fn::add, output_); }
 
+Case& Case::then_add_bytes(Array bytes, double zero_point, double scale) {
+  int addend = epilogue_.cast(add_extra(std::move(bytes)), DType::f32);
+  if (zero_point != 0) addend = epilogue_.apply(Fn::sub, addend, epilogue_.real(zero_point, DType::f32));
+  const Array number = Array(Shape(output_.shape.size(), 1)).of(DType::f32).constant().between(scale, scale);
+  value_ = epilogue_.apply(Fn::add, value_, epilogue_.apply(Fn::mul, addend, add_extra(number)));
+  return *this;
+}
+
 Case& Case::into(Array layout) {
   layout.shape = output_.shape;
   output_ = std::move(layout);
@@ -200,6 +208,7 @@ const Cases& all_cases() {
   static const Cases cases = [] {
     Cases table;
     add_product_cases(table);
+    add_byte_cases(table);
     add_reduction_cases(table);
     add_elementwise_cases(table);
     add_order_cases(table);

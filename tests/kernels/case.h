@@ -86,6 +86,8 @@ class Case {
   Case& relu() { return then(Fn::max, 0); }
   /// Adds a tensor that is laid out as the output is so far.
   Case& residual();
+  /// Adds (bytes - zero_point) * scale.
+  Case& then_add_bytes(Array bytes, double zero_point, double scale);
   /// The output's layout and type; its shape is not needed.
   Case& into(Array layout);
   /// The values of the symbols. Candidates are chosen for the first, and run at all.
@@ -114,9 +116,10 @@ class Case {
 
 using Cases = std::vector<Case>;
 
-/// The one table, in four parts.
+/// The one table, in five parts.
 const Cases& all_cases();
 void add_product_cases(Cases& table);
+void add_byte_cases(Cases& table);
 void add_reduction_cases(Cases& table);
 void add_elementwise_cases(Cases& table);
 void add_order_cases(Cases& table);

@@ -136,6 +136,42 @@ void add_followed(ChainCases& table) {
                    }});
 }
 
+/// In the form that `quantize` gives, with scales that keep FP32 exact, so that no byte is in doubt.
+Value byte_unit(const Net& net, Value x, int64_t filters, int64_t size = 1) {
+  const int64_t channels = x.dim(1).value();
+  const Tensor weights = noise(DType::f32, {filters, channels, size, size}, filters, 127).converted(DType::i8);
+  const Value sums = net.graph->add(Conv{window(2, size, 1, size / 2)}, {x, constant(*net.graph, weights)});
+  const double scale = std::exp2(-std::round(std::log2(64 * std::sqrt(channels * size * size))));
+  const Tensor scales = Tensor::of_reals(DType::f32, {1, filters, 1, 1}, std::vector(filters, scale));
+  return cast(sums, DType::f32) * constant(*net.graph, scales);
+}
+
+Value to_bytes(Value x, DType dtype) { return cast(apply(Fn::round, {x}), dtype); }
+
+/// From integers, which an input in FP16 would not be.
+Value byte_features(const Net& net, const Shape& shape, DType dtype) {
+  return to_bytes(cast(net.input(shape, DType::i32), DType::f32) * 41 - (dtype == DType::i8 ? 70 : 0), dtype);
+}
+
+void add_followed_bytes(ChainCases& table) {
+  const auto twice = [](const Shape& shape, int64_t size, int64_t inner, int64_t filters, DType first, DType second) {
+    return [=](const Net& net) {
+      const Value x = byte_features(net, shape, first);
+      const Value residual = cast(x, DType::f32);
+      const Value y = to_bytes(byte_unit(net, x, inner, size), second);
+      const Value z = byte_unit(net, y, filters);
+      net.output(cast(to_bytes(shape[1] == filters ? z + residual : z, first), DType::f32));
+      if (size == 1) net.output(cast(y, DType::f32));
+    };
+  };
+  table.push_back({"follow_bytes_3x3", "followed", twice({2, 64, 13, 14}, 3, 64, 256, DType::u8, DType::u8)});
+  table.push_back({"follow_bytes_stored", "followed", twice({2, 64, 9, 11}, 1, 256, 64, DType::i8, DType::u8)});
+  table.push_back({"follow_bytes_ragged", "followed", twice({1, 48, 12, 12}, 3, 80, 21, DType::u8, DType::i8)});
+  table.push_back({"follow_bytes_by_halves", "followed", [](const Net& net) {
+                     net.output(unit(net, byte_unit(net, byte_features(net, {2, 64, 9, 9}, DType::i8), 96, 3), 48));
+                   }});
+}
+
 void add_paired(ChainCases& table) {
   const auto stem = [](const Shape& shape, int64_t inner, int64_t first_stride, int64_t filters, int64_t stride,
                        int64_t dilation = 1) {
@@ -210,6 +246,7 @@ const std::vector<ChainCase>& chain_cases() {
     add_mapped(table);
     add_summed(table);
     add_followed(table);
+    add_followed_bytes(table);
     add_paired(table);
     add_excitations(table);
     return table;

@@ -33,7 +33,7 @@ void plan_general(const Problem& problem, Passes& passes) {
   const bool pools = std::holds_alternative<Pool>(op);
   ensure(pools || std::holds_alternative<Conv>(op) || std::holds_alternative<ConvTranspose>(op),
          "a group of an operator that has no kernel");
-  if (computed_as(x.dtype) != DType::f32) return plan_wide_window(problem, passes);
+  if (computed_as(x.dtype) != DType::f32 && !is_byte(x.dtype)) return plan_wide_window(problem, passes);
   pools ? plan_pool(problem, passes) : plan_conv(problem, passes);
 }
 

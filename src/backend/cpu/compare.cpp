@@ -37,7 +37,7 @@ int64_t first_in_block(const Comparison& comparison, int64_t first) {
     if (floating && error < INFINITY && error <= bound + comparison.relative * std::fabs(b[i]) + comparison.absolute)
       continue;
     if (std::memcmp(got, want, size) == 0) continue;
-    if (all_ones(want, size)) return first + i;
+    if (all_ones(want, size) && (floating || bound == 0)) return first + i;
     if (std::isnan(bound) || (std::isnan(a[i]) && std::isnan(b[i]))) {
       if (all_ones(got, size)) return first + i;
     } else if (std::max(error, floating ? 0.0 : 1.0) > bound || std::isnan(error)) {

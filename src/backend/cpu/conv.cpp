@@ -1,5 +1,6 @@
 // Conv and ConvTranspose as implicit matrix products: a row for each output pixel, a column for each filter.
 #include <algorithm>
+#include <bit>
 #include <memory>
 
 #include "backend/cpu/gemm.h"
@@ -31,7 +32,7 @@ class Convolution {
   int64_t filters() const { return filters_; }
   int64_t floats() const { return floats_; }
 
-  void lay_out(int64_t lanes, int64_t vectors) {
+  void lay_out(const Simd& simd, Factors factors, int64_t vectors) {
     const Ints period = transposed_ ? window_.stride : Ints(window_.rank(), 1);
     for (const Ints& remainders : tap_positions(period)) {
       Phase phase{.remainders = remainders, .taps = tap_positions(window_.size), .start = floats_};
@@ -40,7 +41,7 @@ class Convolution {
           return tap[axis] * window_.dilation[axis] % period[axis] != remainders[axis];
         });
       }
-      phase.panels = {lanes, vectors * lanes, std::ssize(phase.taps), channels_, filters_};
+      phase.panels = Panels::of(simd, factors, vectors, std::ssize(phase.taps), channels_, filters_);
       floats_ += groups_ * phase.panels.floats();
       phases_.push_back(phase);
     }
@@ -75,11 +76,12 @@ class Convolution {
     if (transposed_) {
       const Strided input = floats_along(x, 1, passes);
       for (const Phase& phase : phases_) add_phase(problem, input, phase, packed + phase.start, passes);
-    } else if (groups_ == 1 && channels_ < 8 && window_.size.back() > 1 && window_.dilation.back() == 1) {
+    } else if (!is_byte(x.dtype) && groups_ == 1 && channels_ < 8 && window_.size.back() > 1 &&
+               window_.dilation.back() == 1) {
       add_thin(problem, packed, passes);
     } else {
-      add_taps(floats_along(x, 1, passes), window_.stride, Taps::shifts_of(window_, problem.sizes), phases_[0].panels,
-               packed, problem.destination, passes);
+      add_taps(words_along(x, 1, groups_, panels(), passes), window_.stride, Taps::shifts_of(window_, problem.sizes),
+               phases_[0].panels, packed, problem.destination, passes);
     }
   }
 
@@ -87,8 +89,11 @@ class Convolution {
   void add_taps(const Strided& input, const Ints& steps, const std::vector<Ints>& shifts, const Panels& panels,
                 const float* packed, const Destination& destination, Passes& passes) const {
     const Ints& shape = destination.out.shape;
-    const auto taps = std::make_shared<Taps>(input, Ints(shape.begin() + 2, shape.end()), steps, shifts, panels.depth);
-    const auto locate = [taps, channels = channels_](int64_t group, int64_t first, int64_t rows, const float** table) {
+    const bool lifted = panels.factors.lifted;
+    const auto taps = std::make_shared<Taps>(input, Ints(shape.begin() + 2, shape.end()), steps, shifts, panels.depth,
+                                             std::bit_cast<float>(lifted ? 0x80808080U : 0U));
+    const auto locate = [taps, channels = panels.depth](int64_t group, int64_t first, int64_t rows,
+                                                        const float** table) {
       taps->fill(first, rows, group * channels, table, rows);
     };
     add_product({.panels = panels,
@@ -97,9 +102,9 @@ class Convolution {
                  .rows = element_count(shape) / shape[1],
                  .side_by_side = true,
                  .locate = locate,
-                 .zeros = taps->outside(),
+                 .zeros = lifted ? nullptr : taps->outside(),
                  .row_step = steps.back() * input.strides.back()},
-                FusedEpilogue(passes.simd(), destination, pixel_axes(shape), 1), passes);
+                FusedEpilogue(passes.simd(), destination, pixel_axes(shape), 1, panels.factors.words), passes);
   }
 
   /// With few channels a tap is too short to be worth a pointer. In a dense copy with padded lines, all the taps along
@@ -169,7 +174,8 @@ class Convolution {
 void plan_conv(const Problem& problem, Passes& passes) {
   const Simd& simd = passes.simd();
   Convolution convolution(problem.op, problem.operands[1].shape);
-  convolution.lay_out(simd.lanes, panel_vectors(simd, convolution.filters())[0]);
+  const Factors factors{is_byte(problem.operands[0].dtype) ? Words::pairs : Words::floats};
+  convolution.lay_out(simd, factors, panel_vectors(simd, convolution.filters(), factors.words)[0]);
   float* packed = passes.scratch_floats(convolution.floats());
   convolution.pack(problem.operands[1], packed, passes);
   convolution.plan(problem, packed, passes);
@@ -178,12 +184,13 @@ void plan_conv(const Problem& problem, Passes& passes) {
 void offer_conv(const Group& group, Machine& machine, Offers& offers) {
   if (!std::holds_alternative<Conv>(group.op) && !std::holds_alternative<ConvTranspose>(group.op)) return;
   const View& weights = group.operands[1];
-  if (group.result_dtype() != DType::f32 || !weights.constant || product(weights.shape) == 0) return;
+  if (!multiplies_words(group) || !weights.constant || product(weights.shape) == 0) return;
   const Simd& simd = machine.simd;
+  const Factors factors = Factors::of(simd, group.operands[0].dtype);
   const Convolution unpacked(group.op, evaluate(weights.shape));
   const auto offer = [&](int64_t vectors, bool stem) {
     Convolution convolution = unpacked;
-    convolution.lay_out(simd.lanes, vectors);
+    convolution.lay_out(simd, factors, vectors);
     const int64_t width = vectors * simd.lanes;
     const auto cycles = [convolution, stem, &group, &simd](const Bindings& sizes) {
       const Shape& shape = group.output.shape;
@@ -191,12 +198,15 @@ void offer_conv(const Group& group, Machine& machine, Offers& offers) {
       return convolution.cycles(simd, pixels) * (stem ? 0.8 : 1);
     };
     const auto load = [=, &group, &machine](Weights& store) -> Planner {
-      const auto pack = [&](const Strided& from, float* to, Passes& passes) { convolution.pack(from, to, passes); };
-      const float* packed = pack_constant(machine, store, group.operands[1], strf("{} {}", width, describe(group.op)),
-                                          convolution.floats(), pack);
+      const Factors exact = Factors::of(machine.simd, group.operands[0].dtype, store.host(group.operands[1]), 1);
+      Convolution loaded = unpacked;
+      loaded.lay_out(machine.simd, exact, vectors);
+      const auto pack = [&](const Strided& from, float* to, Passes& passes) { loaded.pack(from, to, passes); };
+      const float* packed =
+          pack_constant(machine, store, group.operands[1], strf("{} {} {}", width, exact.lifted, describe(group.op)),
+                        loaded.floats(), pack);
       return [=](const Problem& problem, Passes& passes) {
-        if (!stem || !try_stem(problem, convolution.panels(), packed, passes))
-          convolution.plan(problem, packed, passes);
+        if (!stem || !try_stem(problem, loaded.panels(), packed, passes)) loaded.plan(problem, packed, passes);
       };
     };
     offers.push_back({.name = stem ? "stem" : strf("conv_{}x{}", simd.tile_rows[vectors], width),
@@ -204,8 +214,8 @@ void offer_conv(const Group& group, Machine& machine, Offers& offers) {
                       .load = load,
                       .packs_operand_1 = true});
   };
-  for (const int64_t vectors : panel_vectors(simd, unpacked.filters())) offer(vectors, false);
-  if (unpacked.may_be_stem()) offer(unpacked.filters() > simd.lanes ? 2 : 1, true);
+  for (const int64_t vectors : panel_vectors(simd, unpacked.filters(), factors.words)) offer(vectors, false);
+  if (unpacked.may_be_stem() && factors.words == Words::floats) offer(unpacked.filters() > simd.lanes ? 2 : 1, true);
 }
 
 }  // namespace kiln::cpu

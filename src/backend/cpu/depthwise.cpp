@@ -115,7 +115,7 @@ void plan_pool(const Problem& problem, Passes& passes) {
 
 void offer_depthwise(const Group& group, Machine& machine, Offers& offers) {
   const auto* op = std::get_if<Conv>(&group.op);
-  if (op == nullptr || group.result_dtype() != DType::f32) return;
+  if (op == nullptr || (group.result_dtype() != DType::f32 && !group.has_float_sized_sums())) return;
   const View& weights = group.operands[1];
   if (!weights.constant || weights.shape[0] != op->groups || weights.shape[1] != 1 || op->groups == 1) return;
 

@@ -60,6 +60,7 @@ class CpuTarget : public Target {
   std::vector<Candidate> candidates(const Group& group, const CandidateOptions& options) const override {
     return list_candidates(machine_, group, options.sizes);
   }
+  bool prefers_small_pairs() const override { return machine_.simd.byte_words == Words::small_quads; }
   Code compile(const std::vector<KernelChoice>& /*kernels*/, const Log& /*log*/) override { return {}; }
   void adopt(const Code& /*code*/) override {}
 
@@ -108,9 +109,10 @@ class CpuDevice : public Device {
     return strf("{}, {}, {} thread{}", processor, machine_.simd.name, threads, threads == 1 ? "" : "s");
   }
   bool is_host() const override { return true; }
-  Peak peak(Precision /*precision*/) override {
+  Peak peak(Precision precision) override {
     std::call_once(measured_, [this] { peak_ = measure_peak(machine_); });
-    return peak_;
+    const double at_once = precision != Precision::int8 ? 1 : machine_.simd.byte_words == Words::quads ? 4 : 2;
+    return {peak_.flops_per_second * at_once, peak_.bytes_per_second};
   }
 
   Memory allocate(size_t bytes) override { return allocate_pages(bytes); }

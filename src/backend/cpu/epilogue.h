@@ -2,6 +2,7 @@
 // one its columns.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -35,10 +36,13 @@ class Epilogue {
   Walk rows_, columns_;
 };
 
-/// An epilogue whose first steps the kernel takes itself, as a `Finish`.
+class Rescaler;
+
+/// An epilogue whose first steps the kernel takes itself, as a `Finish`. A kernel of integers takes none.
 class FusedEpilogue {
  public:
-  FusedEpilogue(const Simd& simd, const Destination& destination, const Ints& row_axes, int64_t column_axis);
+  FusedEpilogue(const Simd& simd, const Destination& destination, const Ints& row_axes, int64_t column_axis,
+                Words words = Words::floats);
 
   Finish finish_at(int64_t row, int64_t column) const;
   /// Whether the kernel can store in the output, whose rows are then evenly spaced floats.
@@ -47,14 +51,13 @@ class FusedEpilogue {
   Patch target(int64_t row, int64_t column, const Patch& spare) const { return out_ ? out_->at(row, column) : spare; }
   /// Takes the remaining steps, if any, on what the kernel has stored in its target.
   void complete(Patch stored, int64_t row, int64_t rows, int64_t column, int64_t columns, Workspace& workspace,
-                int64_t row_step = 1) const {
-    if (rest_) rest_->write(stored, row, rows, column, columns, workspace, row_step);
-  }
+                int64_t row_step = 1) const;
 
  private:
   Finish finish_;
   std::optional<Patch> out_;
   std::optional<Epilogue> rest_;
+  std::shared_ptr<const Rescaler> rescaler_;
 };
 
 }  // namespace kiln::cpu

@@ -25,13 +25,21 @@ struct Evaluator::Block {
 Evaluator::Evaluator(const Simd& simd, const Expr& expr) : simd_(&simd), copies_(expr.is_identity()) {
   const std::vector<Expr::Step>& steps = expr.steps();
   std::vector<size_t> last_use(steps.size(), 0);
+  std::vector<bool> is_computed_with(steps.size());
   for (size_t at = 0; at < steps.size(); ++at) {
-    for (int i = 0; i < arity(steps[at].fn); ++i) last_use[steps[at].args[i]] = at;
+    for (int i = 0; i < arity(steps[at].fn); ++i) {
+      last_use[steps[at].args[i]] = at;
+      if (steps[at].fn != Fn::cast) is_computed_with[steps[at].args[i]] = true;
+    }
   }
   std::vector<size_t> busy_until;  // For each register.
   for (size_t at = 0; at < steps.size(); ++at) {
     Expr::Step step = steps[at];
-    Instruction instruction{.step = step, .operands = arity(step.fn)};
+    Instruction instruction{.step = step, .operands = arity(step.fn), .lane = lane_type(step.dtype)};
+    // An integer that only passes between casts need not be widened.
+    if ((step.fn == Fn::input || step.fn == Fn::cast) && is_integer(step.dtype) && !is_computed_with[at]) {
+      instruction.lane = step.dtype;
+    }
     if (step.fn == Fn::constant) {
       instruction.place = std::ssize(constants_);
       constants_.resize(constants_.size() + block_columns);
@@ -55,6 +63,7 @@ Evaluator::Evaluator(const Simd& simd, const Expr& expr) : simd_(&simd), copies_
 }
 
 void Evaluator::narrow(Patch from, DType dtype, Patch to, const Block& block) const {
+  if (to.dtype == dtype) return copy_patch(*simd_, from, to, block.rows, block.columns);
   const Patch stored{block.spare, dtype, block.columns};
   copy_patch(*simd_, from, stored, block.rows, block.columns);
   copy_patch(*simd_, stored, to, block.rows, block.columns);
@@ -134,16 +143,18 @@ void Evaluator::run(std::span<const Patch> inputs, Patch out, int64_t rows, int6
     for (int64_t column = 0; column < columns; column += width) {
       const Block block{std::min(height, rows - row), std::min(width, columns - column), spare};
       const Patch target = out.at(row, column);
-      const bool direct = instructions_.back().vector != nullptr && out.dtype == DType::f32 && out.column_stride == 1;
+      const Instruction& last = instructions_.back();
+      const bool direct =
+          out.dtype == last.lane && (last.vector != nullptr ? out.column_stride == 1 : last.step.fn == Fn::cast);
       Patch* value = values;
       for (const Instruction& instruction : instructions_) {
-        const DType lane = lane_type(instruction.step.dtype);
+        const DType lane = instruction.lane;
         if (instruction.step.fn == Fn::constant) {
           *value++ = {const_cast<double*>(&constants_[instruction.place]), lane, 0};
           continue;
         }
         Patch place{memory + instruction.place * register_size, lane, pitch};
-        if (direct && &instruction == &instructions_.back()) place = target;
+        if (direct && &instruction == &last) place = target;
         if (instruction.step.fn == Fn::input) {
           place = load(instruction, turned(inputs[instruction.step.integer]).at(row, column), place, block);
         } else {

@@ -21,6 +21,7 @@ class Evaluator {
     Expr::Step step;
     int operands = 0;
     DType operand_dtype = DType::f32;
+    DType lane = DType::f32;  ///< How its result is held.
     Simd::Map vector = nullptr;
     /// The register that takes the result; for a constant, its row in `constants_`.
     int64_t place = 0;

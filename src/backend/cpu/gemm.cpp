@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "backend/cpu/byte_factors.h"
+#include "backend/cpu/kernels.h"
+
 namespace kiln::cpu {
 namespace {
 
@@ -41,6 +44,9 @@ class BlockedProduct {
         const Patch target = last ? epilogue_.target(out_row, column, partial) : partial;
         const Finish finish = epilogue_.finish_at(out_row, column);
         const Part next = part_after(task, place, at, panel);
+        const float* first_sums = panels.factors.lifted
+                                      ? product_.right + place.matrix * panels.floats() + panels.start_of_sums(panel)
+                                      : finish.bias;
         PanelProduct step{
             .left = table + slice.tap * rows,
             .table_stride = rows,
@@ -50,14 +56,14 @@ class BlockedProduct {
             .zeros = product_.zeros,
             .panel = part(place.matrix, at, panel).data,
             .columns = panels.columns_of(panel),
-            .start = at == 0 ? Rows{finish.bias, 0} : Rows{static_cast<float*>(partial.data), partial.row_stride},
+            .start = at == 0 ? Rows{first_sums, 0} : Rows{static_cast<float*>(partial.data), partial.row_stride},
             .out = static_cast<float*>(target.data),
             .out_stride = target.row_stride,
             .finish = last ? finish : Finish{},
             .next_panel = next.data,
             .next_left = panel == place.panel ? next_left_ : 0,
             .cold_out = last};
-        Sweep(*simd_, rows, step.columns)(step, next.floats);
+        Sweep(*simd_, rows, step.columns, panels.factors.words)(step, next.floats);
         if (last) epilogue_.complete(target, out_row, rows, column, step.columns, workspace);
       }
     }
@@ -157,8 +163,28 @@ class BlockedProduct {
 
 }  // namespace
 
+Factors Factors::of(const Simd& simd, DType left) {
+  if (!is_byte(left)) return {};
+  return {simd.byte_words, simd.byte_words != Words::pairs && left == DType::i8};
+}
+
+Factors Factors::of(const Simd& simd, DType left, const Strided& weights, int64_t axis) {
+  const Factors fastest = of(simd, left);
+  return fastest.words != Words::small_quads || has_small_pairs(weights, axis) ? fastest : Factors{Words::pairs};
+}
+
+Panels Panels::of(const Simd& simd, Factors factors, int64_t vectors, int64_t taps, int64_t channels, int64_t columns) {
+  return {simd.lanes, vectors * simd.lanes, taps, divide_up(channels, per_word(factors.words)), columns, factors,
+          channels};
+}
+
+Strided words_along(const Strided& view, int64_t axis, int64_t groups, const Panels& panels, Passes& passes) {
+  return is_byte(view.dtype) ? bytes_as_words(view, axis, groups, panels, passes) : floats_along(view, axis, passes);
+}
+
 void pack_panel(const Simd& simd, const Panels& panels, int64_t panel, Patch matrix,
                 std::span<const int64_t> tap_offsets, float* to, Workspace& workspace) {
+  if (panels.factors.words != Words::floats) return pack_byte_panel(panels, panel, matrix, tap_offsets, to);
   const int64_t width = panels.width_of(panel);
   const int64_t columns = panels.columns_of(panel);
   matrix = matrix.at(0, panel * panels.width);
@@ -198,36 +224,40 @@ void add_packing(const RightSides& from, const Panels& panels, float* to, Passes
                     });
 }
 
-Ints panel_vectors(const Simd& simd, int64_t columns) {
+Ints panel_vectors(const Simd& simd, int64_t columns, Words words) {
   const int64_t needed = divide_up(columns, simd.lanes);
   if (needed <= 1) return {1};
   Ints choices;
-  for (int64_t vectors = std::min<int64_t>(needed, Simd::most_vectors); vectors > 1; --vectors) {
+  for (int64_t vectors =
+           std::min<int64_t>(needed, words == Words::floats ? Simd::most_vectors : Simd::most_integer_vectors);
+       vectors > 1; --vectors) {
     if (simd.tile_rows[vectors] > 0) choices.push_back(vectors);
   }
   return choices;
 }
 
 double product_cycles(const Simd& simd, const Panels& panels, int64_t rows) {
+  const Words words = panels.factors.words;
+  const double effort = words == Words::small_quads ? 2 : words == Words::pairs ? 1.3 : 1;
   const auto panel_cycles = [&](int64_t panel) {
     const int64_t vectors = panels.width_of(panel) / panels.lanes;
     const auto tiles = static_cast<double>(divide_up(rows, simd.tile_rows[vectors]));
     const double height = static_cast<double>(rows) / tiles;
     const auto width = static_cast<double>(vectors);
     // Two multiplications a cycle, each of which takes four; loads are not quite free.
-    const double step = std::max(height * width / 2, 4.0) + (height + width) / 8;
+    const double step = std::max(height * width / 2, 4.0) * effort + (height + width) / 8;
     return tiles * (step * static_cast<double>(panels.taps * panels.depth) + 2 * height * width + 20);
   };
   if (rows <= 0 || panels.columns <= 0) return 0;
   return panel_cycles(0) * static_cast<double>(panels.count() - 1) + panel_cycles(panels.count() - 1);
 }
 
-Sweep::Sweep(const Simd& simd, int64_t rows, int64_t columns) {
+Sweep::Sweep(const Simd& simd, int64_t rows, int64_t columns, Words words) {
   const int64_t vectors = divide_up(columns, simd.lanes);
   tiles_ = divide_up(rows, simd.tile_rows[vectors]);
   height_ = divide(rows, tiles_);
   taller_ = rows - height_ * tiles_;
-  by_height_ = simd.multiply[vectors].data();
+  by_height_ = simd.multiply.at(static_cast<size_t>(words))[vectors].data();
 }
 
 void Sweep::operator()(PanelProduct& product, int64_t next_floats) const {

@@ -10,6 +10,11 @@ namespace kiln::cpu {
 
 using Offers = std::vector<Offer>;
 
+/// Whether a product's factors fit in `Words`.
+inline bool multiplies_words(const Group& group) {
+  return group.result_dtype() == DType::f32 || group.multiplies_bytes();
+}
+
 // elementwise.cpp
 void add_map(const Strided& input, const Destination& destination, Passes& passes);
 /// The view itself if it holds floats that are adjacent along the axis, and else a copy that does.
@@ -55,19 +60,20 @@ void offer_matmul(const Group& group, Machine& machine, Offers& offers);
 // attention.cpp
 void plan_attention(const Problem& problem, Passes& passes);
 
-// conv.cpp: Conv and ConvTranspose, for all floating types but f64.
+// conv.cpp: Conv and ConvTranspose, for bytes and all floating types but f64.
 void plan_conv(const Problem& problem, Passes& passes);
 void offer_conv(const Group& group, Machine& machine, Offers& offers);
 
 // winograd_offers.cpp
+/// After the direct kernels.
 void offer_winograd(const Group& group, Machine& machine, Offers& offers);
 
 // depthwise.cpp
-/// For all floating types but f64.
+/// For bytes and all floating types but f64.
 void plan_pool(const Problem& problem, Passes& passes);
 void offer_depthwise(const Group& group, Machine& machine, Offers& offers);
 
-// wide_windows.cpp: Conv, ConvTranspose and Pool, for f64 and integers.
+// wide_windows.cpp: Conv, ConvTranspose and Pool, for f64 and wider integers.
 void plan_wide_window(const Problem& problem, Passes& passes);
 
 }  // namespace kiln::cpu

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 
 #include "core/convert.h"
 
@@ -12,6 +13,15 @@ void copy_patch(const Simd& simd, Patch from, Patch to, int64_t rows, int64_t co
     simd.copy(static_cast<const float*>(from.data), from.row_stride, from.column_stride, static_cast<float*>(to.data),
               to.row_stride, to.column_stride, rows, columns);
     return;
+  }
+  if (from.column_stride == 1 && to.column_stride == 1 && columns >= 4) {
+    if (const Simd::Convert convert = simd.converter(from.dtype, to.dtype)) {
+      return convert(from.data, from.row_stride, to.data, to.row_stride, rows, columns);
+    }
+    for (int64_t row = 0; row < rows && from.dtype == to.dtype; ++row) {
+      std::memmove(to.at(row, 0).data, from.at(row, 0).data, columns * size_of(to.dtype));
+    }
+    if (from.dtype == to.dtype) return;
   }
   if (columns < 8 && rows > columns) {
     from = from.transposed();

@@ -23,7 +23,7 @@ RightSides sides_of(const Strided& right, const Ints& axes) {
 
 void add_packed(const Problem& problem, const Ints& axes, const Panels& panels, const float* right, Passes& passes) {
   const int64_t last = std::ssize(problem.operands[0].shape) - 1;
-  const Strided left = floats_along(problem.operands[0], last, passes);
+  const Strided left = words_along(problem.operands[0], last, 1, panels, passes);
   Ints row_axes = axes;
   for (const int64_t axis : other_axes(left, axes)) {
     if (axis != last) row_axes.push_back(axis);
@@ -41,10 +41,10 @@ void add_packed(const Problem& problem, const Ints& axes, const Panels& panels, 
                .rows = height,
                .locate = locate,
                .row_step = walk.step(0)},
-              FusedEpilogue(passes.simd(), problem.destination, row_axes, last), passes);
+              FusedEpilogue(passes.simd(), problem.destination, row_axes, last, panels.factors.words), passes);
 }
 
-/// Doubles and integers: a sum over a further axis.
+/// Doubles and wider integers: a sum over a further axis.
 void add_wide(const Problem& problem, Passes& passes) {
   const Strided& left = problem.operands[0];
   const int64_t rank = std::ssize(left.shape);
@@ -71,10 +71,12 @@ void add_wide(const Problem& problem, Passes& passes) {
 
 void plan_matmul(const Problem& problem, Passes& passes) {
   const Strided& right = problem.operands[1];
-  if (lane_type(right.dtype) != DType::f32) return add_wide(problem, passes);
+  const Factors factors{are_byte_factors(problem.operands[0].dtype, right.dtype) ? Words::pairs : Words::floats};
+  if (factors.words == Words::floats && lane_type(right.dtype) != DType::f32) return add_wide(problem, passes);
   const Simd& simd = passes.simd();
   const int64_t columns = right.shape.back();
-  const Panels panels{simd.lanes, panel_vectors(simd, columns)[0] * simd.lanes, 1, right.shape.end()[-2], columns};
+  const Panels panels =
+      Panels::of(simd, factors, panel_vectors(simd, columns, factors.words)[0], 1, right.shape.end()[-2], columns);
   const Ints axes = matrix_axes(right);
   const RightSides sides = sides_of(right, axes);
   float* packed = passes.scratch_floats(std::ssize(sides.matrix_offsets) * panels.floats());
@@ -83,7 +85,7 @@ void plan_matmul(const Problem& problem, Passes& passes) {
 }
 
 void offer_matmul(const Group& group, Machine& machine, Offers& offers) {
-  if (!std::holds_alternative<MatMul>(group.op) || group.result_dtype() != DType::f32) return;
+  if (!std::holds_alternative<MatMul>(group.op) || !multiplies_words(group)) return;
   // Without the axes along which it repeats, the right side must have a fixed size and place.
   View right = group.operands[1];
   for (int axis = 0; axis < right.rank() - 2; ++axis) {
@@ -94,20 +96,24 @@ void offer_matmul(const Group& group, Machine& machine, Offers& offers) {
   const Ints axes = matrix_axes(layout);
   const int64_t matrices = Walk({layout}, axes).count();
   const Simd& simd = machine.simd;
+  const Factors factors = Factors::of(simd, group.operands[0].dtype);
 
-  for (const int64_t vectors : panel_vectors(simd, layout.shape.back())) {
-    const Panels panels{simd.lanes, vectors * simd.lanes, 1, layout.shape.end()[-2], layout.shape.back()};
+  for (const int64_t vectors : panel_vectors(simd, layout.shape.back(), factors.words)) {
+    const Panels panels = Panels::of(simd, factors, vectors, 1, layout.shape.end()[-2], layout.shape.back());
     const std::string name = strf("gemm_{}x{}", simd.tile_rows[vectors], panels.width);
     const auto cycles = [=, &group, &simd](const Bindings& sizes) {
       const int64_t rows = product(group.output.shape).evaluate(sizes) / panels.columns / matrices;
       return static_cast<double>(matrices) * product_cycles(simd, panels, rows);
     };
-    const auto load = [=, &machine](Weights& weights) -> Planner {
+    const auto load = [=, &machine, left = group.operands[0].dtype](Weights& weights) -> Planner {
+      const Factors exact = Factors::of(machine.simd, left, weights.host(right), right.rank() - 2);
+      const Panels loaded = Panels::of(machine.simd, exact, vectors, 1, panels.channels, panels.columns);
       const auto pack = [&](const Strided& from, float* to, Passes& passes) {
-        add_packing(sides_of(from, axes), panels, to, passes);
+        add_packing(sides_of(from, axes), loaded, to, passes);
       };
-      const float* packed = pack_constant(machine, weights, right, name, matrices * panels.floats(), pack);
-      return [=](const Problem& problem, Passes& passes) { add_packed(problem, axes, panels, packed, passes); };
+      const float* packed =
+          pack_constant(machine, weights, right, strf("{} {}", name, exact.lifted), matrices * loaded.floats(), pack);
+      return [=](const Problem& problem, Passes& passes) { add_packed(problem, axes, loaded, packed, passes); };
     };
     offers.push_back({.name = name, .cycles = cycles, .load = load, .packs_operand_1 = true});
   }

@@ -27,6 +27,42 @@ struct Finish {
   float low = 0, high = 0, slope = 0;
 };
 
+/// What each 32 bits of a product's factors hold: a float, two i16, or four bytes (u8 on the left, i8 on the right).
+/// The sums of integers are i32. Whatever they hold, words are addressed and copied as floats.
+/// `small_quads` need no VNNI, but two neighbouring weights must add up to at most 128 either way, or they saturate.
+enum class Words : uint8_t { floats, pairs, quads, small_quads };
+
+constexpr int64_t per_word(Words words) { return words == Words::floats ? 1 : words == Words::pairs ? 2 : 4; }
+
+/// One number for all columns, or one for each. It is `value` unless there is `data`.
+struct ByColumn {
+  float value = 0;
+  const float* data = nullptr;
+  int64_t step = 0;  ///< 0 or 1.
+};
+
+/// The epilogue of i32 sums: finish(float(sums + offsets) * scale + bias), as floats or rounded to bytes.
+struct Rescaling {
+  const int32_t* offsets = nullptr;  ///< One for each column.
+  ByColumn scale{1}, bias;
+  Finish finish;  ///< Without a bias.
+
+  /// Bytes less `addend_zero`, in the place of the addend of `finish`. Either is multiplied by `addend_scale`.
+  const uint8_t* addend = nullptr;
+  int64_t addend_stride = 0;
+  bool addend_is_signed = false;
+  float addend_zero = 0;
+  ByColumn addend_scale{1};
+
+  /// Bytes are round(x * factor) + zero, or round(x / factor) + zero, saturated.
+  DType dtype = DType::f32;
+  ByColumn factor{1};
+  bool divides = false;
+  float zero = 0;
+  void* out = nullptr;
+  int64_t out_stride = 0;
+};
+
 /// out = finish(start + left · panel), for a panel of packed weights that is a few vectors wide.
 struct PanelProduct {
   /// `left[tap * table_stride + row] + shift` points at `depth` floats. A tap is skipped if it is `zeros` for all rows.
@@ -75,11 +111,13 @@ struct WinogradTile {
 enum class Fold : uint8_t { sum, max, min };
 
 struct Simd {
-  static constexpr int most_vectors = 4, most_rows = 10, window_block = 8;
+  static constexpr int most_vectors = 4, most_integer_vectors = 2, most_rows = 10, window_block = 8;
 
   using Map = void (*)(const Rows* in, float* out, int64_t out_stride, int64_t rows, int64_t columns);
   /// Works on `tiles` register tiles from `first_row` on.
   using Multiply = void (*)(PanelProduct& product, int64_t first_row, int64_t tiles);
+  /// Of adjacent elements, as a Cast does.
+  using Convert = void (*)(const void* from, int64_t from_row, void* to, int64_t to_row, int64_t rows, int64_t columns);
   using Slide = void (*)(const WindowLine& line);
 
   /// For shallow products, where a pointer for each row would cost more than the arithmetic. Row r reads
@@ -112,6 +150,9 @@ struct Simd {
   /// With any strides, from any address.
   void (*copy)(const float* from, int64_t from_row, int64_t from_column, float* to, int64_t to_row, int64_t to_column,
                int64_t rows, int64_t columns) = nullptr;
+  /// Null where there is no vector form.
+  Convert (*converter)(DType from, DType to) = nullptr;
+  void (*rescale)(const Rescaling& how, Rows sums, int64_t rows, int64_t columns) = nullptr;
   /// Gives one result for each row, or for each column.
   void (*fold_each_row)(Fold fold, Rows in, int64_t rows, int64_t columns, float* out) = nullptr;
   void (*fold_each_column)(Fold fold, Rows in, int64_t rows, int64_t columns, float* out) = nullptr;
@@ -121,8 +162,9 @@ struct Simd {
   float (*exponentiate)(const float* in, float scale, const float* bias, float* out, int64_t count) = nullptr;
   void (*normalize)(const float* in, bool centred, float epsilon, float* out, int64_t count) = nullptr;
 
-  /// By the number of vectors in the panel, then of rows in the tile.
-  std::array<std::array<Multiply, most_rows + 1>, most_vectors + 1> multiply{};
+  /// By `Words`, then by the number of vectors in the panel, then of rows in the tile.
+  std::array<std::array<std::array<Multiply, most_rows + 1>, most_vectors + 1>, 4> multiply{};
+  Words byte_words = Words::pairs;                    ///< The fastest for bytes.
   std::array<int64_t, most_vectors + 1> tile_rows{};  ///< The most for each width; 0 if the registers are too few.
   std::array<Shallow, 6> shallow{};
   /// Keeps the multipliers busy, and returns the number of operations.
@@ -133,6 +175,8 @@ struct Simd {
   Slide window_max = nullptr, window_sum = nullptr;
 
   std::array<Winograd, 3> winograd{};
+  /// From pairs to exact i32 sums, with no `finish` and no transforms of filters; see `whole_winograd.h`.
+  std::array<Winograd, 2> whole_winograd{};
 
   // Lines of colours, as backend/frame.h has them. They are a whole number of vectors long.
   void (*decode_colours)(const pixel::Frame& frame, int* colours, int64_t count) = nullptr;

@@ -23,7 +23,7 @@ class TiledConvolution {
         panels_(variant.panels),
         weights_(weights),
         live_(variant.live),
-        x_(floats_along(problem.operands[0], 1, passes)),
+        x_(words_along(problem.operands[0], 1, 1, panels_, passes)),
         shape_(problem.destination.out.shape),
         dilation_(std::get<Conv>(problem.op).window.dilation),
         before_(evaluate(std::get<Conv>(problem.op).window.before, problem.sizes)),
@@ -32,7 +32,7 @@ class TiledConvolution {
         tiles_(shape_[0] * std::ssize(ys_) * std::ssize(xs_)),
         blocks_(divide_up(tiles_, variant.most_tiles)),
         zeros_(panels_.depth),
-        epilogue_(*simd_, problem.destination, {0, 2, 3}, 1) {
+        epilogue_(*simd_, problem.destination, {0, 2, 3}, 1, panels_.factors.words) {
     const int64_t threads = passes.threads();
     const int64_t balanced = round_up(blocks_, threads);
     const bool shares = blocks_ < 4 * threads && threads > 1 && panels_.count() > 1;
@@ -152,9 +152,10 @@ class TiledConvolution {
   /// `sums` has a row for each point.
   void multiply_stored(PanelProduct& product, int64_t rows, int64_t panel, const Patch& sums) const {
     const int64_t width = product.columns;
-    const Sweep sweep(*simd_, rows, width);
+    const Words words = panels_.factors.words;
+    const Sweep sweep(*simd_, rows, width, words);
 
-    const Simd::Shallow* shallow = find_shallow(*simd_, width, pitch_, rows);
+    const Simd::Shallow* shallow = words == Words::floats ? find_shallow(*simd_, width, pitch_, rows) : nullptr;
     static constexpr std::array<int64_t, 16> adjacent{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     product.panel = weights_ + panels_.start_of(panel);
     for (int64_t point = 0; point < panels_.taps; ++point) {

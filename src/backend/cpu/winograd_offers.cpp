@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "backend/cpu/kernels.h"
-#include "backend/cpu/winograd.h"
+#include "backend/cpu/whole_winograd.h"
 
 namespace kiln::cpu {
 namespace {
@@ -47,7 +47,9 @@ Offer offer_of(const Group& group, const WinogradVariant& variant, Machine& mach
       strf("winograd{}_{}x{}{}", variant.transforms.size, machine.simd.tile_rows[panels.width / panels.lanes],
            panels.width, variant.live ? "_live" : "");
   const auto load = [=, &machine, &group](Weights& store) -> Planner {
-    const auto pack = [&](const Strided& from, float* to, Passes& passes) { pack_filters(variant, from, to, passes); };
+    const auto pack = [&](const Strided& from, float* to, Passes& passes) {
+      (group.multiplies_bytes() ? pack_whole_filters : pack_filters)(variant, from, to, passes);
+    };
     const float* packed = pack_constant(machine, store, group.operands[1], format, variant.stored_floats(), pack);
     return [=](const Problem& problem, Passes& passes) { add_winograd(problem, variant, packed, passes); };
   };
@@ -60,6 +62,27 @@ Offer offer_of(const Group& group, const WinogradVariant& variant, Machine& mach
           .grown_bytes = variant.live ? 0 : variant.stored_floats() * int64_t{sizeof(float)}};
 }
 
+/// Only the weights themselves tell whether it is exact. Where it is not, the direct kernel runs under its name.
+void offer_for_bytes(const Group& group, Machine& machine, Offers& offers) {
+  const Simd& simd = machine.simd;
+  const Ints shape = evaluate(group.operands[1].shape);
+  const auto load_direct = offers.at(0).load;
+  for (const Simd::Winograd& transforms : simd.whole_winograd) {
+    const int64_t side = transforms.size + 2;
+    const int64_t vectors = panel_vectors(simd, shape[0], Words::pairs)[0];
+    for (const int64_t most_tiles : {26, 52, 120}) {
+      const WinogradVariant variant{
+          transforms, Panels::of(simd, {Words::pairs}, vectors, side * side, shape[1], shape[0]), most_tiles};
+      Offer& offer = offers.emplace_back(offer_of(group, variant, machine));
+      offer.error_growth = 1;
+      offer.grown_bytes -= element_count(shape) * 4 / per_word(simd.byte_words);
+      offer.load = [variant, load_direct, load = offer.load, &group](Weights& store) {
+        return (sums_fit(variant, store.host(group.operands[1]), group.operands[0].dtype) ? load : load_direct)(store);
+      };
+    }
+  }
+}
+
 }  // namespace
 
 void offer_winograd(const Group& group, Machine& machine, Offers& offers) {
@@ -67,12 +90,13 @@ void offer_winograd(const Group& group, Machine& machine, Offers& offers) {
   if (op == nullptr || op->groups != 1 || op->window.size != Ints{3, 3} || op->window.stride != Ints{1, 1}) return;
   const View& weights = group.operands[1];
   const Ints shape = evaluate(weights.shape);
-  if (group.result_dtype() != DType::f32 || !weights.constant || shape[0] < 8 || shape[1] < 8) return;
+  if (!multiplies_words(group) || !weights.constant || shape[0] < 8 || shape[1] < 8) return;
+  if (group.multiplies_bytes()) return offer_for_bytes(group, machine, offers);
 
   const Simd& simd = machine.simd;
   for (const Simd::Winograd& transforms : simd.winograd) {
     // The error of the widest transform does not shrink with the depth, as a direct sum's does, but its gain does.
-    if (transforms.size > 4 && shape[1] < 32) continue;
+    if (transforms.size > 4 && shape[1] < 64) continue;
     const int64_t side = transforms.size + 2;
     Ints widths = panel_vectors(simd, shape[0]);
     widths.resize(std::min<size_t>(widths.size(), 2));

@@ -50,6 +50,7 @@ Peak Card::peak(Precision precision) const {
   int rate = generation.fp32_rate;
   if (precision == Precision::tf32) rate = fp16_rate / 2;
   if (stored_as(precision) != DType::f32) rate = fp16_rate;
+  if (precision == Precision::int8) rate = 2 * generation.fp16_rate;
   return {2 * clock_hertz * rate * chip.multiprocessors, memory_bytes_per_second};
 }
 

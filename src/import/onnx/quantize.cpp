@@ -1,6 +1,8 @@
 // Quantised operators, as exact formulas.
+#include <algorithm>
 #include <array>
 
+#include "graph/byte_products.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/windows.h"
 
@@ -57,27 +59,47 @@ Values quantize_dynamically(Call& c) {
   return {quantized(x / scale, zero_point, DType::u8), scale, zero_point};
 }
 
-/// An input less its zero point, which may vary along `axis`.
-Value centred(Call& c, size_t input, size_t zero_point, int64_t axis, DType dtype) {
-  const Value x = cast(c[input], dtype);
-  return c.has(zero_point) ? x - cast(along(c[zero_point], x, axis), dtype) : x;
+/// An input with its zero point, which may vary along `axis`.
+ByteFactor factor_of(Call& c, size_t input, size_t zero_point, int64_t axis) {
+  return {c[input], c.has(zero_point) ? along(c[zero_point], c[input], axis) : Value()};
+}
+
+Value centred(const ByteFactor& factor, DType dtype) {
+  const Value x = cast(factor.bytes, dtype);
+  return factor.zero_point ? x - cast(factor.zero_point, dtype) : x;
+}
+
+/// Whether it has bytes, with one zero point for each sum. The sums run along `axes`.
+bool suits_byte_kernels(const ByteFactor& factor, const Ints& axes) {
+  if (!is_byte(factor.bytes.dtype()) || factor.bytes.rank() < 2) return false;
+  return !factor.zero_point || std::ranges::all_of(axes, [&](int64_t axis) {
+    return with_rank(factor.zero_point, factor.bytes.rank()).dim(axis) == 1;
+  });
 }
 
 Value integer_product(Call& c, size_t b, size_t b_zero_point) {
-  const Value a = centred(c, 0, 2, -2, DType::i32);
-  return matmul(a, centred(c, b, b_zero_point, -1, DType::i32));
+  const ByteFactor left = factor_of(c, 0, 2, -2);
+  const ByteFactor right = factor_of(c, b, b_zero_point, -1);
+  if (suits_byte_kernels(left, {-1}) && suits_byte_kernels(right, {-2})) return multiply_bytes(left, right);
+  return matmul(centred(left, DType::i32), centred(right, DType::i32));
 }
 
-/// Conv takes only floats, and doubles hold every sum of bytes' products.
 Value integer_convolution(Call& c, size_t weights, size_t weights_zero_point) {
-  const Value x = centred(c, 0, 2, 1, DType::f64);
-  return cast(convolve(c, x, centred(c, weights, weights_zero_point, 0, DType::f64)), DType::i32);
+  const ByteFactor x = factor_of(c, 0, 2, 1);
+  const ByteFactor w = factor_of(c, weights, weights_zero_point, 0);
+  if (suits_byte_kernels(x, axes_between(0, x.bytes.rank())) &&
+      suits_byte_kernels(w, axes_between(1, w.bytes.rank()))) {
+    const auto [op, filters] = convolution_of(c, x.bytes, w.bytes);
+    return convolve_bytes(op, x, {filters, w.zero_point});
+  }
+  // Doubles hold every such sum.
+  return cast(convolve(c, centred(x, DType::f64), centred(w, DType::f64)), DType::i32);
 }
 
 Value requantized(Call& c, Value sums, int64_t input_axis, int64_t weights_axis) {
-  const auto scale = [&](size_t input, int64_t axis) { return cast(along(c[input], sums, axis), DType::f64); };
+  const auto scale = [&](size_t input, int64_t axis) { return cast(along(c[input], sums, axis), DType::f32); };
   const Value factor = scale(1, input_axis) * scale(4, weights_axis) / scale(6, input_axis);
-  return quantized(cast(sums, DType::f64) * factor, along(c[7], sums, input_axis), c[7].dtype());
+  return quantized(cast(sums, DType::f32) * factor, along(c[7], sums, input_axis), c[7].dtype());
 }
 
 Value quantized_convolution(Call& c) {

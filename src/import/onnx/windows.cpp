@@ -199,9 +199,15 @@ constexpr auto windows_table = std::to_array<Operator>({
 
 }  // namespace
 
-Value convolve(Call& c, Value x, Value weights) {
+std::pair<Conv, Value> convolution_of(Call& c, Value x, Value weights) {
   weights = fixed_filters(c, weights);
-  return c.graph().add(Conv{sliding_window(c, x, filter_size(c, weights)), c.positive("group", 1)}, {x, weights});
+  return {{sliding_window(c, x, filter_size(c, weights)), c.positive("group", 1)}, weights};
+}
+
+Value convolve(Call& c, Value x, Value weights) {
+  if (is_byte(x.dtype())) fail("the input must be floating-point, not {}; add a Cast", name_of(x.dtype()));
+  const auto [op, filters] = convolution_of(c, x, weights);
+  return c.graph().add(op, {x, filters});
 }
 
 Family window_operators() { return windows_table; }

@@ -18,6 +18,7 @@ struct Range {
   bool tiny = false;
   bool constant = false;
   bool scalar = false;  ///< A constant of one element.
+  bool sums = false;    ///< Of bytes' products, which the scale that follows brings back to the model's own range.
 
   bool outside() const { return large || tiny; }
 };
@@ -52,6 +53,8 @@ Range range_of_sum(Range a, Range b) {
 }
 
 Range range_of_step(const Expr::Step& step, Range a, Range b, Range c) {
+  if (is_byte(step.dtype) || (a.sums && step.fn == Fn::mul)) return {};
+  if (a.sums && (step.fn == Fn::cast || step.dtype == DType::i32)) return a;
   switch (step.fn) {
     case Fn::constant: return range_of_constant(std::abs(step.real), true);
     case Fn::sign:
@@ -118,6 +121,7 @@ Range range_of(Value value, const std::vector<Range>& in) {
   if (in.empty() || value.as<Norm>() != nullptr) return {};
   if (value.as<Attention>() != nullptr) return either(in[2], {});
   if (value.as<MatMul>() != nullptr || value.as<Conv>() != nullptr || value.as<ConvTranspose>() != nullptr) {
+    if (is_byte(value.input(0).dtype())) return {.large = true, .sums = true};
     // Ordinary weights are taken to bring a value back, or one sum would put all that follows it in FP32.
     if (!in[0].constant && !in[1].constant) return either(in[0], in[1]);
     return either(in[0].constant ? in[0] : Range{}, in[1].constant ? in[1] : Range{});

@@ -32,7 +32,7 @@ double operations(Value x) {
   const auto size = [](Value value) { return static_cast<double>(count_of(value)); };
   const auto length = [](Value value, int axis) { return static_cast<double>(value.dim(axis).value()); };
   if (x.as<MatMul>() != nullptr) return size(x) * length(x.input(0), -1);
-  if (channel_axis(x) >= 0) return size(x) * size(x.input(1)) / length(x, 1);
+  if (is_product(x)) return size(x) * size(x.input(1)) / length(x, 1);
   if (x.as<Attention>() != nullptr) return (size(x) + size(x.input(0))) * length(x.input(1), 2);
   if (const auto* pool = x.as<Pool>()) return size(x) * static_cast<double>(element_count(pool->window.size));
   if (x.as<Suppress>() != nullptr) return size(x) * length(x, -1);
@@ -225,7 +225,7 @@ Rewrite fold(Value x, const Usage& /*usage*/) {
 
 /// Products pack their weights anyway; every other kernel would stride through them on each run.
 Rewrite lay_out_constants(Value x, const Usage& /*usage*/) {
-  if (channel_axis(x) >= 0 || is_view(x)) return {};
+  if (is_product(x) || is_view(x)) return {};
   std::vector<Value> inputs = x.node().inputs;
   for (Value& input : inputs) {
     const auto view = input.as<Reindex>() != nullptr ? known(input) : std::nullopt;

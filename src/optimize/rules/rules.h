@@ -5,6 +5,8 @@
 
 namespace kiln::rules {
 
+/// Finds the products of a quantised model. It needs the graph as it was imported, before its weights become floats.
+Rules dequantized_products();
 /// Computes what does not depend on the inputs.
 Rules constants();
 /// Lays out the constants that `constants` left as views, unless a product reads them.

@@ -116,10 +116,13 @@ bool varies_only_along(Value x, int64_t axis) {
   return true;
 }
 
+bool is_product(Value x) {
+  return x.as<MatMul>() != nullptr || x.as<Conv>() != nullptr || x.as<ConvTranspose>() != nullptr;
+}
+
 int64_t channel_axis(Value x) {
-  if (!is_floating(x.dtype())) return -1;
-  if (x.as<MatMul>() != nullptr) return x.rank() - 1;
-  return x.as<Conv>() != nullptr || x.as<ConvTranspose>() != nullptr ? 1 : -1;
+  if (!is_floating(x.dtype()) || !is_product(x)) return -1;
+  return x.as<MatMul>() != nullptr ? x.rank() - 1 : 1;
 }
 
 bool is_unpadded(const Window& window) {

@@ -34,7 +34,9 @@ bool is_view(Value x);
 /// Whether `x` has size 1 on all other axes.
 bool varies_only_along(Value x, int64_t axis);
 
-/// The axis of the channels that a Conv, ConvTranspose or MatMul of floats makes; -1 for any other value.
+/// A Conv, ConvTranspose or MatMul.
+bool is_product(Value x);
+/// The axis of the channels that a product of floats makes; -1 for any other value.
 int64_t channel_axis(Value x);
 bool is_unpadded(const Window& window);
 /// The operator of `like` on other inputs.

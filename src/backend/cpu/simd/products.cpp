@@ -14,7 +14,48 @@ constexpr int most_rows(int vectors) {
   return (registers == 32 ? std::array{0, 10, 10, 8, 6} : std::array{0, 8, 6, 4, 0})[vectors];
 }
 
-template <int Height, int Width>
+/// They are read from memory, since every register is taken.
+[[maybe_unused]] alignas(64) constexpr auto ones = [] {
+  std::array<int16_t, 2 * lanes> all_ones{};
+  all_ones.fill(1);
+  return all_ones;
+}();
+
+/// sum += the products of the integers in each word of a and b.
+template <Words Kind>
+HWY_INLINE void multiply_integers_into(Vector& sum, Vector a, Vector b) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  // Always the same register, or g++ moves the sums about.
+  [[maybe_unused]] register decltype(Vector::raw) products asm("xmm15");
+  if constexpr (Kind == Words::small_quads) {
+    asm volatile("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
+                 : "+v"(sum.raw), "=&v"(products)
+                 : "v"(a.raw), "v"(b.raw), "m"(ones));
+  } else if constexpr (Kind == Words::pairs) {
+    asm volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sum.raw), "=&v"(products) : "v"(a.raw), "v"(b.raw));
+  } else if constexpr (lanes == 16) {
+    asm volatile("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  } else {
+    asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+  }
+#elif HWY_ARCH_X86
+  if constexpr (Kind == Words::small_quads) {
+    asm volatile("pmaddubsw %2, %1; pmaddwd %3, %1; paddd %1, %0"
+                 : "+x"(sum.raw), "+&x"(a.raw)
+                 : "x"(b.raw), "m"(ones));
+  } else {
+    asm volatile("pmaddwd %2, %1; paddd %1, %0" : "+x"(sum.raw), "+&x"(a.raw) : "x"(b.raw));
+  }
+#else
+  const int16x8_t left = vreinterpretq_s16_f32(a.raw);
+  const int16x8_t right = vreinterpretq_s16_f32(b.raw);
+  const int32x4_t pairs = vpaddq_s32(vmull_s16(vget_low_s16(left), vget_low_s16(right)), vmull_high_s16(left, right));
+  sum.raw = vreinterpretq_f32_u32(vaddq_u32(vreinterpretq_u32_f32(sum.raw), vreinterpretq_u32_s32(pairs)));
+  settle(sum);
+#endif
+}
+
+template <int Height, int Width, Words Kind = Words::floats>
 class Tile {
  public:
   HWY_INLINE Tile(const PanelProduct& product, int64_t row) : row_(row), last_(product.columns - (Width - 1) * lanes) {
@@ -52,7 +93,9 @@ class Tile {
 
   HWY_INLINE void finish(const PanelProduct& product) {
     const Rows addend = product.finish.addend;
-    apply_finish(product.finish, sums_, [&](int i) KILN_INLINED { return load(addend, i); });
+    if constexpr (Kind == Words::floats) {
+      apply_finish(product.finish, sums_, [&](int i) KILN_INLINED { return load(addend, i); });
+    }
     const int64_t stride = product.out_stride;
     float* out = product.out + row_ * stride;
     each([&](int i) KILN_INLINED {
@@ -92,7 +135,9 @@ class Tile {
       KILN_UNROLL
       for (int v = 0; v < Width; ++v) {
         Vector& sum = sums_[r * Width + v];
-        if constexpr (Width == 1 && lanes == 16) {
+        if constexpr (Kind != Words::floats) {
+          multiply_integers_into<Kind>(sum, value, weights[v]);
+        } else if constexpr (Width == 1 && lanes == 16) {
           sum = hn::MulAdd(value, weights[v], sum);  // The broadcast becomes part of the instruction.
           settle(sum);
         } else {
@@ -130,11 +175,11 @@ HWY_INLINE void prefetch_out(const PanelProduct& product, int64_t row) {
   prefetch_tile<Height, Width>(product.out + row * product.out_stride, product.out_stride);
 }
 
-template <int Height, int Width>
+template <int Height, int Width, Words Kind>
 void multiply(PanelProduct& product, int64_t first_row, int64_t tiles) {
   for (int64_t row = first_row; row < first_row + tiles * Height; row += Height) {
-    prefetch_out<Height, Width>(product, row);
-    Tile<Height, Width> tile(product, row);
+    if constexpr (Kind == Words::floats) prefetch_out<Height, Width>(product, row);
+    Tile<Height, Width, Kind> tile(product, row);
     for (int64_t tap = 0; tap < product.taps; ++tap) {
       const float* const* rows = product.left + tap * product.table_stride + row;
       if (all_padding(rows, Height, product.zeros)) continue;
@@ -158,11 +203,11 @@ void multiply_shallow(const PanelProduct& product, const float* left, const int6
 template <int Width, int Spacing, int Height = registers * 3 / 4 / (registers == 32 ? 2 : Width)>
 constexpr Simd::Shallow shallow{Width, Spacing, Height, multiply_shallow<Height, Width, Spacing>};
 
-template <int Width>
+template <int Width, Words Kind = Words::floats>
 void install_width(Simd& simd) {
   simd.tile_rows[Width] = most_rows(Width);
   [&]<int... Row>(std::integer_sequence<int, Row...>) {
-    ((simd.multiply[Width][Row + 1] = multiply<Row + 1, Width>), ...);
+    ((simd.multiply[static_cast<size_t>(Kind)][Width][Row + 1] = multiply<Row + 1, Width, Kind>), ...);
   }(std::make_integer_sequence<int, most_rows(Width)>());
 }
 
@@ -186,6 +231,20 @@ void install_products(Simd& simd) {
   install_width<2>(simd);
   install_width<3>(simd);
   install_width<4>(simd);
+  install_width<1, Words::pairs>(simd);
+  install_width<2, Words::pairs>(simd);
+#if HWY_ARCH_X86
+  install_width<1, Words::small_quads>(simd);
+  install_width<2, Words::small_quads>(simd);
+  simd.byte_words = Words::small_quads;
+#endif
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  install_width<1, Words::quads>(simd);
+  install_width<2, Words::quads>(simd);
+  if (lanes == 16 ? __builtin_cpu_supports("avx512vnni") : __builtin_cpu_supports("avxvnni")) {
+    simd.byte_words = Words::quads;
+  }
+#endif
   simd.shallow = {shallow<1, 1>, shallow<1, 2>, shallow<1, 16>, shallow<2, 1>, shallow<2, 2>, shallow<2, 16>};
   simd.saturate = saturate;
 }

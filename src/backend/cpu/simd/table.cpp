@@ -6,6 +6,7 @@ Simd make_simd() {
   Simd simd;
   simd.name = HWY_STR(KILN_ISA);
   simd.lanes = lanes;
+  install_bytes(simd);
   install_elementwise(simd);
   install_pixels(simd);
   install_products(simd);

@@ -151,6 +151,7 @@ HWY_INLINE void apply_finish(const Finish& finish, std::array<Vector, Count>& va
 }
 
 // Each source fills in its part of the table.
+void install_bytes(Simd& simd);
 void install_elementwise(Simd& simd);
 void install_pixels(Simd& simd);
 void install_products(Simd& simd);

@@ -51,7 +51,7 @@ bool repeats_along(const View& view, const Ints& axes) {
   return std::ranges::all_of(merged_axes(view, axes), [](const Extent& extent) { return extent.stride == 0; });
 }
 
-int64_t adjacent_run(const View& view, const Ints& columns) {
+int64_t adjacent_run(const View& view, const Ints& columns, int64_t longest) {
   std::vector<Extent> others = merged_axes(view, columns);
   if (others.empty() || others.back().stride != 1) return 1;
   const Dim length = others.back().size;
@@ -60,7 +60,7 @@ int64_t adjacent_run(const View& view, const Ints& columns) {
     others.push_back(extent);
 
   const auto element = static_cast<int64_t>(size_of(view.dtype));
-  for (int64_t run = 8; run > 1; run /= 2) {
+  for (int64_t run = longest; run > 1; run /= 2) {
     const int64_t bytes = std::min<int64_t>(16, run * element);
     const auto aligned = [&](const Extent& extent) { return extent.stride.multiple_of(bytes / element); };
     if (length.multiple_of(run) && offset_alignment(view) >= bytes && std::ranges::all_of(others, aligned)) return run;

@@ -24,9 +24,9 @@ Dim count_along(const View& view, const Ints& axes);
 /// Whether every position along these axes is the same element.
 bool repeats_along(const View& view, const Ints& axes);
 
-/// The longest run, a power of two up to 8, of `columns` that is adjacent and aligned wherever it starts at a multiple
-/// of its length.
-int64_t adjacent_run(const View& view, const Ints& columns);
+/// The longest run, a power of two up to `longest`, of `columns` that is adjacent and aligned wherever it starts at a
+/// multiple of its length.
+int64_t adjacent_run(const View& view, const Ints& columns, int64_t longest = 8);
 
 /// Whether both give the same element for every index.
 bool coincide(const View& a, const View& b);

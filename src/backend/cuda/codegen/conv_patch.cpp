@@ -25,7 +25,7 @@ struct Layer {
     }
     const Conv* conv = planar_conv(link);
     if (conv == nullptr || conv->groups != 1 || !is_static(link.operands[1].shape) ||
-        multiplied_type(link).value_or(DType::f32) == DType::f32) {
+        size_of(multiplied_type(link).value_or(DType::f32)) != 2) {
       return {};
     }
     const Layer layer{&link, &conv->window, link.operands[1].shape[1].value(), link.operands[1].shape[0].value()};

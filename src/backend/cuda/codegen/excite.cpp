@@ -34,7 +34,8 @@ struct Excitation {
     const Ints kept = without(axes_between(0, input.rank()), reduced);
     const std::optional<Product> squeeze = Product::of(middle);
     const std::optional<Product> excite = Product::of(chain);
-    if (kept.size() != 2 || kept[0] != 0 || !squeeze || !excite || !multiplied_type(middle) || !multiplied_type(chain))
+    if (kept.size() != 2 || kept[0] != 0 || !squeeze || !excite || middle.result_dtype() != DType::f32 ||
+        chain.result_dtype() != DType::f32)
       return {};
     if (!mean.epilogue.is_identity() || adjacent_run(input, {kept[1]}) != 8 || !input.shape[kept[1]].is_constant())
       return {};

@@ -10,6 +10,7 @@ struct MapAxes {
   MapAxes(const View& view, const Bindings& bindings, int64_t depth) {
     const auto size = static_cast<int64_t>(size_of(view.dtype));
     element = view.dtype == DType::f32   ? TensorMap::Element::tf32
+              : is_byte(view.dtype)      ? TensorMap::Element::u8
               : view.dtype == DType::f16 ? TensorMap::Element::f16
                                          : TensorMap::Element::bf16;
     swizzle = depth * size == 128  ? TensorMap::Swizzle::bytes_128
@@ -37,19 +38,24 @@ std::string instruction(DType element, int64_t columns, bool from_registers, boo
   const auto operands = [](const Ints& numbers) {
     return join(numbers, ", ", [](int64_t i) { return strf("%{}", i); });
   };
-  const bool half = element != DType::f32;
-  return strf(R"code(DEVICE void wgmma(float (&d)[{}], {}, u64 b, int adds) {{
+  std::string types = "k8.f32.tf32.tf32";
+  std::string modifiers = ", 1, 1";
+  if (is_byte(element)) {
+    types = strf("k32.s32.{}.s8", element == DType::u8 ? "u8" : "s8");
+    modifiers.clear();
+  } else if (element != DType::f32) {
+    types = strf("k16.f32.{0}.{0}", name_of(element));
+    modifiers += !from_registers ? ", 0, 0" : transposed ? ", 1" : ", 0";
+  }
+  return strf(R"code(DEVICE void wgmma({} (&d)[{}], {}, u64 b, int adds) {{
   asm volatile("{{ .reg .pred p; setp.ne.b32 p, %{}, 0; wgmma.mma_async.sync.aligned.m64n{}{} "
-               "{{{}}}, {}, %{}, p, 1, 1{}; }}" : {} : "r"(adds), "l"(b), {});
+               "{{{}}}, {}, %{}, p{}; }}" : {} : "r"(adds), "l"(b), {});
 }})code",
-              count, from_registers ? "const u32 (&a)[4]" : "u64 a", count, columns,
-              half ? strf("k16.f32.{0}.{0}", name_of(element)) : "k8.f32.tf32.tf32", operands(sums),
+              is_byte(element) ? "i32" : "float", count, from_registers ? "const u32 (&a)[4]" : "u64 a", count, columns,
+              types, operands(sums),
               from_registers ? strf("{{{}}}", operands(axes_between(count + 2, count + 6))) : operands({count + 2}),
-              count + 1,
-              from_registers ? (transposed ? ", 1" : ", 0")
-              : half         ? ", 0, 0"
-                             : "",
-              join(sums, ", ", [](int64_t i) { return strf("\"+f\"(d[{}])", i); }),
+              count + 1, modifiers,
+              join(sums, ", ", [&](int64_t i) { return strf("\"+{}\"(d[{}])", is_byte(element) ? 'r' : 'f', i); }),
               from_registers ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("l"(a))");
 }
 

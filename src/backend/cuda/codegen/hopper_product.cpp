@@ -69,7 +69,8 @@ std::optional<HopperProduct> single_product(const Group& chain, const Group& lin
     if (!suits_im2col(*term.window)) return {};
   }
   View& view = term.input.view;
-  if (adjacent_run(view, product->left.columns) * static_cast<int64_t>(size_of(*element)) < 16) return {};
+  const int64_t run = 16 / static_cast<int64_t>(size_of(*element));
+  if (adjacent_run(view, product->left.columns, run) < run) return {};
   const std::vector<Extent> rows = merged_axes(view, product->row_axes);
   if (std::ranges::any_of(rows, [](const Extent& row) { return !provably_at_most(1, row.stride); })) return {};
   if (!term.window) {
@@ -181,12 +182,12 @@ std::optional<HopperProduct> followed_product(const Group& chain) {
   std::optional<HopperProduct> found = product_ending_in(chain, link);
   const std::optional<HopperProduct> next = single_product(chain, chain, operand_of(chain, chain, 0));
   const auto is_inner = [&](const View& view) { return chain.writer_of(view) != nullptr; };
-  if (!found || !next || next->terms[0].window || next->element != found->element || size_of(next->element) != 2 ||
+  if (!found || !next || next->terms[0].window || found->element == DType::f32 || next->element == DType::f32 ||
       next->column_axes != found->column_axes || std::ranges::any_of(chain.extras, is_inner) ||
       found->padded_columns() > widest_tile) {
     return {};
   }
-  found->follower = {next->terms[0].weights, next->columns, next->finish, !link.transient};
+  found->follower = {next->element, next->terms[0].weights, next->columns, next->finish, !link.transient};
   return found;
 }
 
@@ -229,17 +230,22 @@ Packing swizzled_weights(const HopperProduct& product, const Term& term) {
 
 /// In steps of 32, whose depth is in the order in which a lane holds its results.
 Packing follower_weights(const HopperProduct& product, const HopperProduct::Follower& follower) {
-  const HopperProduct next{.element = product.element, .row_bytes = 64, .columns = follower.columns};
+  const int64_t size = product.next_element_bytes();
+  const HopperProduct next{.element = follower.element, .row_bytes = 32 * size, .columns = follower.columns};
   const int64_t depth = product.padded_columns();
   Packing packing = swizzled_weights(next, {.weights = follower.weights, .channels = depth});
   packing.format += " as held";
-  packing.fill = [fill = packing.fill, element = product.element, channels = product.columns, depth](
+  packing.fill = [fill = packing.fill, element = follower.element, channels = product.columns, depth, size](
                      const Strided& from, std::byte* to) {
     const Tensor dense = dense_weights(from, element, channels, depth);
     const Tensor ordered(element, {dense.count() / depth, depth});
     auto* places = static_cast<std::byte*>(ordered.strided().data);
-    for (int64_t i = 0; i < dense.count(); ++i)
-      std::memcpy(places + 2 * i, dense.bytes().data.get() + 2 * column_fed_at(i, 8), 2);
+    // A lane's 8 results are 2 * size words, and the words of a quad's lanes alternate.
+    for (int64_t word = 0; word < dense.count() * size / 4; ++word) {
+      const int64_t within = word % (8 * size);
+      std::memcpy(places + 4 * word,
+                  dense.bytes().data.get() + 4 * (word - within + within % 4 * 2 * size + within / 4), 4);
+    }
     fill(ordered.strided(), to);
   };
   return packing;
@@ -341,10 +347,12 @@ void HopperProduct::write(KernelWriter& out, int64_t tile_rows, int64_t strip) c
   out.line(strf("#define MAPPED {}", prologue ? 1 : 0));
   if (prologue) out.scope("Prologue", [&] { out.epilogue(*prologue, row_axes, column_axes); });
   out.line(strf("#define FOLLOWED {}", follower ? 1 : 0));
-  out.constants({{"next_columns", next_columns()}, {"stores_main", !follower || follower->stores_input ? 1 : 0}});
+  out.constants({{"next_columns", next_columns()},
+                 {"next_element_bytes", next_element_bytes()},
+                 {"stores_main", !follower || follower->stores_input ? 1 : 0}});
   if (follower) {
     out.constants({{"output_columns", follower->columns}});
-    out.pointer("next_weights", follower->weights.pointer, element);
+    out.pointer("next_weights", follower->weights.pointer, follower->element);
     out.scope("Main", [&] { out.epilogue(finish, row_axes, column_axes); });
   }
   out.epilogue(follower ? follower->finish : finish, row_axes, column_axes);

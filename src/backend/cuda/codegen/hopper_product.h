@@ -19,6 +19,7 @@ struct HopperProduct {
 
   /// A product without a window whose left operand is the result.
   struct Follower {
+    DType element = DType::f16;
     Operand weights;
     int64_t columns = 0;
     Finish finish;
@@ -36,6 +37,7 @@ struct HopperProduct {
   int64_t padded_columns() const;
   /// Padded likewise; 0 without a follower.
   int64_t next_columns() const;
+  int64_t next_element_bytes() const { return follower ? static_cast<int64_t>(size_of(follower->element)) : 0; }
   /// How many taps can share one fetch of pixels.
   int64_t longest_strip() const;
   /// The rows for one line of the output, and for all of it. With strips they include padding.

@@ -41,7 +41,7 @@ struct Tiling {
   bool exchanges_in_ring() const { return exchange_bytes() > 32 * 1024; }
   int64_t other_bytes(const HopperProduct& product) const {
     return 512 + (exchanges_in_ring() ? 0 : exchange_bytes()) + keeps * product.steps() * columns * product.row_bytes +
-           2 * columns * product.next_columns();
+           columns * product.next_columns() * product.next_element_bytes();
   }
   /// How many of a follower's columns are made at once.
   int64_t next_tile(const HopperProduct& product) const {
@@ -97,8 +97,8 @@ double estimate(const Site& site, const HopperProduct& product, const Tiling& ti
   const double crowding = tiling.team_size == 3 && rounds > 1 ? 1.07 : 1;
   const double area = real(tiling.rows * tiling.columns);
   const double own_cost = Site{product.follower ? site.group.earlier.back() : site.group}.epilogue_cost();
-  const double following =
-      real(tiling.rows * product.next_columns()) * (columns / 2048 + (site.epilogue_cost() + 7) / 210);
+  const double following = real(tiling.rows * product.next_columns()) *
+                           (columns * real(product.next_element_bytes()) / 4096 + (site.epilogue_cost() + 7) / 210);
   const double finishing = area / real(tiling.split) * (own_cost + 7) / 210 + (product.follower ? following + 600 : 0);
   const double exchanging = tiling.split > 1 ? 1160 + area / 5 * (1 - 1 / real(tiling.split)) : 0;
   const bool overlaps = rounds > 1 && (tiling.teams > 1 || tiling.resident > 1);
@@ -209,7 +209,7 @@ Recipe write_tiling(const Group& group, const Chip& chip, const Settings& settin
   out.line(wgmma_function(product.element, tiling.columns));
   if (product.follower) {
     out.constants({{"next_tile", tiling.next_tile(product)}});
-    out.line(wgmma_from_registers(product.element, tiling.next_tile(product), false));
+    out.line(wgmma_from_registers(product.follower->element, tiling.next_tile(product), false));
   }
 
   const Dim tiles = tiling.tiles(product);

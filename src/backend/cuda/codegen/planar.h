@@ -5,11 +5,11 @@
 
 namespace kiln::cuda {
 
-/// Null unless it has two axes, constant weights and FP32 sums.
+/// Null unless it has two axes, constant weights and sums that FP32 can take.
 inline const Conv* planar_conv(const Group& group) {
   const auto* conv = std::get_if<Conv>(&group.op);
-  const bool suits =
-      conv != nullptr && conv->window.rank() == 2 && group.operands[1].constant && group.result_dtype() == DType::f32;
+  const bool suits = conv != nullptr && conv->window.rank() == 2 && group.operands[1].constant &&
+                     (group.result_dtype() == DType::f32 || group.has_float_sized_sums());
   return suits ? conv : nullptr;
 }
 

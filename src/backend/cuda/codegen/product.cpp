@@ -70,6 +70,14 @@ Product of_convolution(const Group& group, const Window& window, int64_t groups,
   return product;
 }
 
+/// 16 bytes' worth of bytes, and 8 of anything else.
+int64_t longest_run_of(const View& view) { return is_byte(view.dtype) ? 16 : 8; }
+
+Matrix with_longest_run(Matrix matrix) {
+  matrix.longest_run = longest_run_of(matrix.view);
+  return matrix;
+}
+
 bool is_padded(const Window& window, int axis) { return window.before[axis] != 0 || window.after[axis] != 0; }
 
 }  // namespace
@@ -83,9 +91,10 @@ std::optional<Product> Product::of(const Group& group) {
 }
 
 int64_t Product::left_run(const Group& group) const {
-  if (window == nullptr) return adjacent_run(left.view, left.columns);
+  const int64_t longest = longest_run_of(left.view);
+  if (window == nullptr) return adjacent_run(left.view, left.columns, longest);
   const View& input = group.operands[0];
-  const int64_t of_channels = std::gcd(adjacent_run(input, {1}), channels.value());
+  const int64_t of_channels = std::gcd(adjacent_run(input, {1}, longest), channels.value());
   // Without padding, one row of a window over a dense image is adjacent as well, however few the channels.
   const int last = window->rank() - 1;
   if (transposed || batches != 1 || is_padded(*window, last) || window->dilation[last] != 1) return of_channels;
@@ -93,10 +102,11 @@ int64_t Product::left_run(const Group& group) const {
   windows.strides.push_back(input.strides.back() * window->stride[last]);
   windows.shape.push_back(group.output.shape.back());
   windows.shape[last + 2] = window->size[last];
-  return std::max(of_channels, adjacent_run(windows, {last + 2, 1}));
+  return std::max(of_channels, adjacent_run(windows, {last + 2, 1}, longest));
 }
 
 std::optional<DType> multiplied_type(const Group& group) {
+  if (group.multiplies_bytes()) return group.operands[0].dtype;
   if (group.result_dtype() != DType::f32) return std::nullopt;
   const DType left = group.operands[0].dtype;
   const DType right = group.operands[1].dtype;
@@ -135,7 +145,7 @@ void Product::write(KernelWriter& out, const Group& group, const std::optional<P
   out.size("columns", columns);
   out.size("depth", depth);
   if (window == nullptr) {
-    out.matrix("LeftView", left);
+    out.matrix("LeftView", with_longest_run(left));
   } else {
     bool padded = transposed;
     for (int axis = 0; axis < window->rank(); ++axis) padded = padded || is_padded(*window, axis);
@@ -151,9 +161,11 @@ void Product::write(KernelWriter& out, const Group& group, const std::optional<P
   if (packing) {
     const Dim count = batches * columns;
     const auto padded = static_cast<int64_t>(packing->bytes / size_of(packed_dtype)) / count.value();
-    out.matrix("RightView", {{.dtype = packed_dtype, .shape = {count, padded}, .strides = {padded, 1}}, 1, {0}, {1}});
+    out.matrix(
+        "RightView",
+        with_longest_run({{.dtype = packed_dtype, .shape = {count, padded}, .strides = {padded, 1}}, 1, {0}, {1}}));
   } else {
-    out.matrix("RightView", right);
+    out.matrix("RightView", with_longest_run(right));
   }
   out.epilogue(row_axes, column_axes, window != nullptr ? std::gcd<int64_t>(8, columns.value()) : 8);
 }

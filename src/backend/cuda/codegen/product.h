@@ -30,7 +30,8 @@ struct Product {
   void write(KernelWriter& out, const Group& group, const std::optional<Packing>& packing, DType packed_dtype) const;
 };
 
-/// The type that tensor cores or FMAs take, if the group is one of FP16, BF16 or FP32 operands.
+/// The type that tensor cores or FMAs take, if the group is one of FP16, BF16 or FP32 operands. Of bytes it is the left
+/// one's, and the right one keeps its bits under that name.
 std::optional<DType> multiplied_type(const Group& group);
 
 /// The weights in row-major order, with each run of `channels` filled up with zeros to `padded_channels`.

@@ -62,7 +62,7 @@ bool is_exact(const Group& group, DType element) { return element == DType::f32 
 double warp_rate(const Chip& chip, DType element, bool exact) {
   if (exact) return chip.sm == 80 ? 110 : 180;
   const double half = chip.sm / 10 == 9 ? 2200 : chip.sm == 80 ? 1800 : 480;
-  return element == DType::f32 ? half / 2 : half;
+  return 2 * half / static_cast<double>(size_of(element));
 }
 
 std::vector<Proposal> propose_mma(const Site& site) {
@@ -107,7 +107,8 @@ Recipe write_mma(const Group& group, const Chip& /*chip*/, const Settings& setti
   const WarpTile tile{settings["m"],      settings["n"],      settings["down"],
                       settings["across"], settings["slices"], settings["chunks"]};
   std::optional<Packing> packing;
-  if (product.has_constant_weights()) packing = product.packed_by_rows(element, round_up(product.depth.value(), 8));
+  if (product.has_constant_weights())
+    packing = product.packed_by_rows(element, round_up(product.depth.value(), is_byte(element) ? 16 : 8));
   KernelWriter out(group, KernelWriter::Scope::guarded);
   out.line(strf("using Element = {};", device_type(element)));
   out.constants({{"tile_rows", tile.rows},
@@ -132,7 +133,7 @@ constexpr int64_t dot_threads = 128;
 
 std::vector<Proposal> propose_dots(const Site& site) {
   const std::optional<Product> product = Product::of(site.group);
-  if (!product || !multiplied_type(site.group) || product->window != nullptr || product->batches != 1 ||
+  if (!product || site.group.result_dtype() != DType::f32 || product->window != nullptr || product->batches != 1 ||
       !product->has_constant_weights() || site(product->rows) > 64) {
     return {};
   }

@@ -142,7 +142,7 @@ void KernelWriter::coordinates(const Ints& rows, const Ints& columns) {
 void KernelWriter::matrix(std::string_view name, const Matrix& matrix, const std::function<void()>& members) {
   const std::vector<Extent> columns = merged_axes(matrix.view, matrix.columns);
   line(strf("struct {} {{\nusing T = {};", name, device_type(matrix.view.dtype)));
-  constants({{"run", std::min(matrix.longest_run, adjacent_run(matrix.view, matrix.columns))},
+  constants({{"run", adjacent_run(matrix.view, matrix.columns, matrix.longest_run)},
              {"adjacent", !columns.empty() && columns.back().stride == 1 ? 1 : 0},
              {"by_column", repeats_along(matrix.view, matrix.columns) ? 0 : 1}});
   pointer("data", matrix.pointer, matrix.view.dtype);
@@ -186,14 +186,20 @@ void KernelWriter::epilogue(const Finish& finish, const Ints& rows, const Ints& 
   struct Set {
     const char* type;
     const char* variable;
-    std::string fields, reads, visits;
+    std::string fields, reads, visits, uniform_reads;
   };
   std::array<Set, 2> sets{{{"ColumnExtras", "by_column"}, {"CellExtras", "by_cell"}}};
-  std::vector<std::string> inputs{"result"};
+  std::vector<InputCode> inputs{{"result", ""}};
   for (const auto& [extra, number] : finish.extras) {
     const size_t n = inputs.size();
     matrix(strf("X{}", n), {extra, number, rows, columns, longest_run});
     Set& set = sets[is_column_extra(extra, rows) ? 0 : 1];
+    if (is_column_extra(extra, rows) && repeats_along(extra, columns)) {
+      set.fields += strf("  PackOf<X{0}, 1> x{0};\n", n);
+      set.uniform_reads += strf(" x{0} = load<X{0}, 1>(p, 0, 0, 1);", n);
+      inputs.push_back({strf("{}.x{}", set.variable, n), "0"});
+      continue;
+    }
     set.fields += strf("  PackOf<X{0}, V> x{0};\n", n);
     if (finish.held == n - 1) {
       set.fields += strf("  DEVICE auto& held() {{ return x{}; }}\n", n);
@@ -201,14 +207,15 @@ void KernelWriter::epilogue(const Finish& finish, const Ints& rows, const Ints& 
       set.reads += strf(" x{0} = load<X{0}, V>(p, row, column, end);", n);
     }
     set.visits += strf(" visit(x{});", n);
-    inputs.push_back(strf("{}.x{}[i]", set.variable, n));
+    inputs.push_back({strf("{}.x{}", set.variable, n), "i"});
   }
   for (const Set& set : sets) {
     line(
         strf("template <int V> struct {} {{\n{}"
-             "  DEVICE void read(const Params& p, Index row, Index column, Index end) {{{} }}\n"
+             "  DEVICE void read_uniform(const Params& p) {{{} }}\n"
+             "  DEVICE void read(const Params& p, Index row, Index column, Index end) {{ read_uniform(p);{} }}\n"
              "  template <class Visit> DEVICE void each(Visit visit) {{{} }}\n}};",
-             set.type, set.fields, set.reads, set.visits));
+             set.type, set.fields, set.uniform_reads, set.reads, set.visits));
   }
   line(
       strf("template <int V> static DEVICE auto epilogue(Result result, const ColumnExtras<V>& by_column, "
@@ -221,10 +228,12 @@ Recipe KernelWriter::finish(std::string_view file, const Dim& blocks, int64_t th
   recipe_.blocks = blocks;
   recipe_.threads = threads;
   // Only a precision that asks for speed admits the hardware's rough functions.
-  const auto stores_halves = [](const Group& link) { return computed_as(link.output.dtype) != link.output.dtype; };
-  const bool rough = group_.precision != Precision::fp32 && stores_halves(group_) &&
+  const auto stores_roughly = [](const Group& link) {
+    return computed_as(link.output.dtype) != link.output.dtype || link.quantizes();
+  };
+  const bool rough = group_.precision != Precision::fp32 && stores_roughly(group_) &&
                      std::ranges::all_of(group_.earlier, [&](const Group& link) {
-                       return stores_halves(link) || link.epilogue.is_identity();
+                       return stores_roughly(link) || link.epilogue.is_identity();
                      });
   const size_t maps = recipe_.tensor_maps.size();
   recipe_.source = strf(R"(#include "hints.cuh"

@@ -100,7 +100,12 @@ class KernelWriter {
 std::string device_type(DType dtype);
 /// Exact, even for NaN and the infinities.
 std::string real_literal(double value, DType dtype);
-/// Statements that return the value of `expr`, given the code for each of its inputs.
-std::string expression_code(const Expr& expr, const std::vector<std::string>& inputs);
+/// An input of an expression: an element of a `Pack`, or without an index a variable.
+struct InputCode {
+  std::string name, index;
+};
+/// Statements that return the value of `expr`, given the code for each of its inputs. A float that is rounded to a byte
+/// at the end comes as `Unrounded`.
+std::string expression_code(const Expr& expr, const std::vector<InputCode>& inputs);
 
 }  // namespace kiln::cuda

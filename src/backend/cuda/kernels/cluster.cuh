@@ -57,6 +57,12 @@ DEVICE void send(u32 address, u32 barrier, int block, const float* values) {
                : "memory");
 }
 
+DEVICE void send(u32 address, u32 barrier, int block, const i32* values) {
+  float bits[4];
+  UNROLL for (int i = 0; i < 4; ++i) bits[i] = __int_as_float(values[i]);
+  send(address, barrier, block, bits);
+}
+
 DEVICE void send(u32 address, u32 barrier, int block, float value) {
   asm volatile(
       "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %2, [%1];" ::"r"(in_block(address, block)),

@@ -12,7 +12,8 @@ KERNEL(const Stored* got, const Stored* want, const float* bound, i64 count, dou
     const auto x = widen(got[i]);
     const auto y = widen(want[i]);
     double allowed = bound == nullptr ? 0 : bound[i];
-    bool passes = want_bits != unwritten && !((real || allowed != allowed) && got_bits == unwritten);
+    bool passes =
+        (want_bits != unwritten || (!real && allowed != 0)) && !((real || allowed != allowed) && got_bits == unwritten);
     if (passes && allowed == allowed && !(x != x && y != y)) {
       if (real && isfinite(static_cast<double>(y))) allowed += relative * fabs(static_cast<double>(y)) + absolute;
       // Large integers that differ may be one double, so they count as at least 1 apart.

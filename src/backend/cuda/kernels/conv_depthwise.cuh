@@ -53,7 +53,7 @@ DEVICE void compute(const Params& p) {
         UNROLL for (int j = 0; j < tile_width; ++j) {
           if (tap_at(0, i, y) < 0 || tap_at(1, j, x) < 0) continue;
           UNROLL for (int c = 0; c < width; ++c) {
-            sums[i][j][c] += loaded[c] * filter[tap_at(0, i, y) * size(1) + tap_at(1, j, x)][c];
+            sums[i][j][c] += loaded.as_float(c) * filter[tap_at(0, i, y) * size(1) + tap_at(1, j, x)][c];
           }
         }
       }
@@ -65,7 +65,9 @@ DEVICE void compute(const Params& p) {
       const Index row = (image * output_extent(p, 0) + first_y + i) * output_extent(p, 1) + first_x + j;
       CellExtras<width> by_cell;
       by_cell.read(p, row, channel, columns);
-      finish<width>(p, row, channel, columns, sums[i][j], by_column, by_cell);
+      Result results[width];
+      UNROLL for (int c = 0; c < width; ++c) results[c] = static_cast<Result>(sums[i][j][c]);
+      finish<width>(p, row, channel, columns, results, by_column, by_cell);
     }
   }
 }

@@ -22,7 +22,7 @@ struct Own {
 template <int V, class F = Own>
 DEVICE auto finished(const typename F::Result (&results)[V], const typename F::template ColumnExtras<V>& by_column,
                      const typename F::template CellExtras<V>& by_cell) {
-  Wide<typename F::Out::T> values[V];
+  decltype(storable<typename F::Out::T>(F::template epilogue<V>(results[0], by_column, by_cell, 0))) values[V];
   UNROLL for (int i = 0; i < V; ++i) values[i] = F::template epilogue<V>(results[i], by_column, by_cell, i);
   return PackOf<typename F::Out, V>::of(values);
 }
@@ -70,6 +70,7 @@ class TileWriter {
   DEVICE TileWriter(const Params& p, Index first_column, Index end_column) : first_(first_column), end_(end_column) {
     UNROLL for (int i = 0; i < ceil_div(Groups, 8); ++i) {
       const int place = 32 * i + threadIdx.x % 32;
+      by_column_[i].read_uniform(p);
       if (place < 4 * Groups && first_ + place * V < end_) by_column_[i].read(p, 0, first_ + place * V, end_);
     }
   }
@@ -113,7 +114,7 @@ class TileWriter {
 
   /// For accumulators as `mma` leaves them: [block of 16 rows][block of 8 columns][4].
   template <class Supply = Ignored>
-  DEVICE void write_fragments(const Params& p, const float (&sums)[Rows / 2][Groups * V / 2][4], Supply supply = {}) {
+  DEVICE void write_fragments(const Params& p, const Result (&sums)[Rows / 2][Groups * V / 2][4], Supply supply = {}) {
     const auto results = [&](int row, int group, Result(&values)[V]) {
       UNROLL for (int i = 0; i < V; ++i) values[i] = sums[row / 2][(group * V + i) / 2][row % 2 * 2 + i % 2];
     };

@@ -25,8 +25,13 @@ DEVICE void pin(float (&sums)[Count]) {
   UNROLL for (float& value : sums) asm volatile("" : "+f"(value)::"memory");
 }
 
-template <int Blocks, int Count>
-DEVICE void pin(float (&sums)[Blocks][Count]) {
+template <int Count>
+DEVICE void pin(i32 (&sums)[Count]) {
+  UNROLL for (i32& value : sums) asm volatile("" : "+r"(value)::"memory");
+}
+
+template <class Sum, int Blocks, int Count>
+DEVICE void pin(Sum (&sums)[Blocks][Count]) {
   UNROLL for (auto& block : sums) pin(block);
 }
 

@@ -1,6 +1,6 @@
 // The functions of an expression, under the names that graph/expr.h gives them.
-// `half_output` says that the result is stored in 16 bits and the precision is not FP32, which lets activations use the
-// cheap hardware forms.
+// `half_output` says that the result is stored in 16 bits or fewer and the precision is not FP32, which lets
+// activations use the cheap hardware forms.
 #pragma once
 
 #include "types.cuh"

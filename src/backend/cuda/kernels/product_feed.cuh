@@ -18,7 +18,7 @@ constexpr int stage_weight_bytes = keeps_weights ? 0 : strip * right_bytes;
 constexpr int stage_bytes = left_bytes + stage_weight_bytes;
 constexpr int kept_bytes = keeps_weights ? steps * strip * right_bytes : 0;
 
-constexpr int next_bytes = tile_columns * next_columns * 2;
+constexpr int next_bytes = tile_columns * next_columns * next_element_bytes;
 
 #if !FOLLOWED
 using Main = Own;

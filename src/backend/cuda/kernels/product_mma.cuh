@@ -1,6 +1,6 @@
-// The implicit GEMM for sm_80 and later: a ring of `stages` tiles filled by cp.async, multiplied by mma.sync in FP16
-// or TF32, or by plain FMAs in exact FP32. A tile's rows are `chunks` pieces of 16 bytes. With `slices` > 1, several
-// sets of warps share the depth of each tile, which keeps a small product from waiting on one warp's latency.
+// The implicit GEMM for sm_80 and later: a ring of `stages` tiles filled by cp.async, multiplied by mma.sync in INT8,
+// FP16 or TF32, or by plain FMAs in exact FP32. A tile's rows are `chunks` pieces of 16 bytes. With `slices` > 1,
+// several sets of warps share the depth of each tile, which keeps a small product from waiting on one warp's latency.
 #include "product.cuh"
 #include "warp.cuh"
 
@@ -48,7 +48,8 @@ class Loader {
   }
 
  private:
-  static constexpr bool direct = same<typename Operand::T, Element> && Operand::run >= per_chunk;
+  static constexpr bool keeps_bits = same<typename Operand::T, Element> || sizeof(Element) == 1;
+  static constexpr bool direct = keeps_bits && Operand::run >= per_chunk;
   static constexpr int rows_per_turn = threads / chunks;
   static constexpr int turns = ceil_div(Count, rows_per_turn);
   // Where the depth is not adjacent in memory the rows usually are, so neighbouring threads take those.
@@ -58,11 +59,11 @@ class Loader {
   }
 
   template <class T>
-  static DEVICE Pack<Element, per_chunk> converted(const Pack<T, per_chunk>& pack) {
-    if constexpr (same<T, Element>) {
+  static DEVICE auto converted(const Pack<T, per_chunk>& pack) {
+    if constexpr (keeps_bits) {
       return pack;
     } else {
-      float values[per_chunk];
+      Wide<Element> values[per_chunk];
       UNROLL for (int i = 0; i < per_chunk; ++i) values[i] = pack[i];
       return Pack<Element, per_chunk>::of(values);
     }
@@ -71,7 +72,7 @@ class Loader {
   typename Operand::Row rows_[turns];
 };
 
-using Sums = float[row_blocks][column_blocks][4];
+using Sums = Result[row_blocks][column_blocks][4];
 
 DEVICE void multiply_on_tensor_cores(Sums& sums, u32 stage, int first_row, int first_column, int first_chunk) {
   const int lane = threadIdx.x % 32;
@@ -108,26 +109,30 @@ DEVICE void multiply_exactly(Sums& sums, const char* stage, int first_row, int f
       const int column = first_column + j / 2 * 8 + lane % 4 * 2 + j % 2;
       const float4 b = *reinterpret_cast<const float4*>(stage + left_bytes + place(column, chunk));
       UNROLL for (int i = 0; i < 2 * row_blocks; ++i) {
-        float& total = sums[i / 2][j / 2][i % 2 * 2 + j % 2];
+        Result& total = sums[i / 2][j / 2][i % 2 * 2 + j % 2];
         total = fmaf(a[i].w, b.w, fmaf(a[i].z, b.z, fmaf(a[i].y, b.y, fmaf(a[i].x, b.x, total))));
       }
     }
   }
 }
 
+struct alignas(16) FourSums {
+  Result x, y, z, w;
+};
+
 /// Adds the other slices' sums to those of slice 0, in order.
-DEVICE void join_slices(Sums& sums, float4* scratch, int slice) {
+DEVICE void join_slices(Sums& sums, FourSums* scratch, int slice) {
   constexpr int members = threads / slices;
   constexpr int blocks = row_blocks * column_blocks;
   __syncthreads();
   UNROLL for (int b = 0; b < blocks && slice > 0; ++b) {
-    const float* s = sums[b / column_blocks][b % column_blocks];
+    const Result* s = sums[b / column_blocks][b % column_blocks];
     scratch[((slice - 1) * blocks + b) * members + threadIdx.x % members] = {s[0], s[1], s[2], s[3]};
   }
   __syncthreads();
   UNROLL for (int b = 0; b < (slices - 1) * blocks && slice == 0; ++b) {
-    const float4 other = scratch[b * members + threadIdx.x];
-    float* s = sums[b % blocks / column_blocks][b % column_blocks];
+    const FourSums other = scratch[b * members + threadIdx.x];
+    Result* s = sums[b % blocks / column_blocks][b % column_blocks];
     s[0] += other.x, s[1] += other.y, s[2] += other.z, s[3] += other.w;
   }
 }
@@ -178,6 +183,6 @@ DEVICE void compute(const Params& p) {
     }
     reading = reading + 1 == stages ? 0 : reading + 1;
   }
-  if (slices > 1) join_slices(sums, reinterpret_cast<float4*>(ring), slice);
+  if (slices > 1) join_slices(sums, reinterpret_cast<FourSums*>(ring), slice);
   if (slice == 0) writer.write_fragments(p, sums);
 }

@@ -60,7 +60,8 @@ struct Mapper {
 };
 #endif
 
-using Sums = float[row_blocks][tile_columns / 2];
+using Sum = Main::Result;
+using Sums = Sum[row_blocks][tile_columns / 2];
 
 DEVICE void release(Shared shared, int stage) {
   const int lane = threadIdx.x % 32;
@@ -104,14 +105,14 @@ DEVICE void multiply_tile(const Params& p, Sums& sums, Shared shared, Cursor<sta
   release(shared, previous);
 }
 
-template <int Count>
-DEVICE void own_sums(const float (&sums)[row_blocks][Count], int row, int group, float (&values)[8]) {
+template <class T, int Count>
+DEVICE void own_sums(const T (&sums)[row_blocks][Count], int row, int group, T (&values)[8]) {
   UNROLL for (int i = 0; i < 8; ++i) values[i] = sums[row / 2][16 * group + i / 2 * 4 + row % 2 * 2 + i % 2];
   // Where columns are stored singly, ptxas 13.0 may join the roundings of two sums and move that above the wait for
   // them. So the sums first go through the addition of a -0 that it cannot see.
-  if constexpr (!Out::adjacent || !Main::Out::adjacent) {
+  if constexpr (floating<T> && (!Out::adjacent || !Main::Out::adjacent)) {
     const float zero = __uint_as_float(0x80000000 | blockIdx.y);
-    UNROLL for (float& value : values) value += zero;
+    UNROLL for (T& value : values) value += zero;
   }
 }
 
@@ -130,19 +131,19 @@ DEVICE void join_and_write(const Params& p, const Sums& sums, Writer& writer, Sh
   UNROLL for (int chunk = 0; chunk < Writer::chunks; ++chunk) {
     const int owner = (member * Writer::chunks + chunk) % split;
     if (owner == rank) continue;
-    float values[8];
+    Sum values[8];
     own_sums(sums, chunk % (2 * row_blocks), chunk / (2 * row_blocks), values);
     const u32 to = slot(chunk, rank < owner ? rank : rank - 1);
     send(to, shared.exchanged(), owner, values);
     send(to + 512, shared.exchanged(), owner, values + 4);
   }
   await_phase(shared.exchanged(), 0);
-  const auto all_sums = [&](int row, int group, float(&values)[8]) {
+  const auto all_sums = [&](int row, int group, Sum(&values)[8]) {
     own_sums(sums, row, group, values);
     UNROLL for (int i = 0; i < 2 * (split - 1); ++i) {
-      float part[4];
-      asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
-                   : "=f"(part[0]), "=f"(part[1]), "=f"(part[2]), "=f"(part[3])
+      Pack<Sum, 4> part;
+      asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(part.words[0]), "=r"(part.words[1]), "=r"(part.words[2]), "=r"(part.words[3])
                    : "r"(slot(group * 2 * row_blocks + row, 0) + 512 * i));
       UNROLL for (int j = 0; j < 4; ++j) values[i % 2 * 4 + j] += part[j];
     }
@@ -153,14 +154,15 @@ DEVICE void join_and_write(const Params& p, const Sums& sums, Writer& writer, Sh
 #if FOLLOWED
 /// A lane's eight adjacent results serve as its fragments as they are, since the next weights are packed in that order.
 DEVICE void write_and_follow(const Params& p, const Sums& sums, Writer& writer, Shared shared) {
-  u32 fragments[row_blocks][tile_columns / 16][4];
-  const auto keep = [&](int row, int group, const Pack<Element, 8>& pack) {
+  constexpr int size = next_element_bytes;
+  u32 fragments[row_blocks][tile_columns * size / 32][4];
+  const auto keep = [&](int row, int group, const PackOf<Main::Out, 8>& pack) {
     const bool exists = 32 * group + 32 <= columns(p) || 32 * group + threadIdx.x % 4 * 8 < columns(p);
-    UNROLL for (int i = 0; i < 4; ++i) fragments[row / 2][2 * group + i / 2][i % 2 * 2 + row % 2] =
+    UNROLL for (int i = 0; i < 2 * size; ++i) fragments[row / 2][size * group + i / 2][i % 2 * 2 + row % 2] =
         exists ? pack.words[i] : 0;
   };
   writer.write(
-      p, [&](int row, int group, float(&values)[8]) { own_sums(sums, row, group, values); }, EveryChunk{}, Ignored{},
+      p, [&](int row, int group, Sum(&values)[8]) { own_sums(sums, row, group, values); }, EveryChunk{}, Ignored{},
       keep);
   await_phase(shared.kept(), 0);
 #pragma unroll(next_columns <= 2 * next_tile ? 2 : 1)
@@ -168,18 +170,18 @@ DEVICE void write_and_follow(const Params& p, const Sums& sums, Writer& writer, 
     TileWriter<2 * row_blocks, next_tile / 32, 8, extras_ahead> next(p, column, output_columns);
     UNROLL for (int i = 0; i < 2 * row_blocks; ++i) next.rows[i] = writer.rows[i];
     next.prefetch(p);
-    float products[row_blocks][next_tile / 2];
-    const u64 b = descriptor<64>(shared.next_weights() + column * 64);
+    Result products[row_blocks][next_tile / 2];
+    const u64 b = descriptor<32 * size>(shared.next_weights() + column * 32 * size);
     pin(products);
     begin_products();
-    UNROLL for (int k = 0; k < tile_columns / 16; ++k) {
+    UNROLL for (int k = 0; k < tile_columns * size / 32; ++k) {
       UNROLL for (int i = 0; i < row_blocks; ++i)
-          wgmma(products[i], fragments[i][k], b + k / 2 * next_columns * 4 + k % 2 * 2, k > 0);
+          wgmma(products[i], fragments[i][k], b + k / size * next_columns * 2 * size + k % size * 2, k > 0);
     }
     commit_products();
     await_products<0>();
     pin(products);
-    next.write(p, [&](int row, int group, float(&values)[8]) { own_sums(products, row, group, values); });
+    next.write(p, [&](int row, int group, Result(&values)[8]) { own_sums(products, row, group, values); });
   }
 }
 #endif
@@ -226,7 +228,7 @@ DEVICE void consume(const Params& p, Shared shared, const Work& work, int warp) 
     write_and_follow(p, sums, writer, shared);
 #else
     if constexpr (split > 1) return join_and_write(p, sums, writer, shared, work.rank, member, mine);
-    writer.write(p, [&](int row, int group, float(&values)[8]) { own_sums(sums, row, group, values); });
+    writer.write(p, [&](int row, int group, Sum(&values)[8]) { own_sums(sums, row, group, values); });
 #endif
   }
 }

@@ -77,6 +77,32 @@ DEVICE T narrow(Wide<T> x) {
   }
 }
 
+/// The byte nearest to a float. It is left to the store, since the hardware rounds and packs several in one step.
+template <class T>
+struct Unrounded {
+  float value;
+
+  /// Puts this and `low` into the lower half of a word, under the lower half of `above`.
+  DEVICE u32 packed_over(Unrounded low, u32 above) const {
+    if constexpr (same<T, u8>) {
+      asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;"
+          : "+r"(above)
+          : "r"(__float2int_rn(value)), "r"(__float2int_rn(low.value)));
+    } else {
+      asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;"
+          : "+r"(above)
+          : "r"(__float2int_rn(value)), "r"(__float2int_rn(low.value)));
+    }
+    return above;
+  }
+};
+
+/// What `Pack<T>::of` is given for a value of this type.
+template <class T, class Value>
+Wide<T> storable(Value);
+template <class T>
+Unrounded<T> storable(Unrounded<T>);
+
 /// V elements, packed into registers as they lie in memory. Indices must be known at compile time.
 template <class T, int V>
 struct Pack {
@@ -100,6 +126,18 @@ struct Pack {
       return static_cast<T>(u64{words[2 * i + 1]} << 32 | word);
     } else {
       return static_cast<T>((word >> (i * size % 4 * 8)) & (~0U >> (32 - size * 8)));
+    }
+  }
+
+  DEVICE float as_float(int i) const {
+    if constexpr (same<T, u8> || same<T, i8>) {
+      // The instruction that converts bytes is slow, so the byte becomes the last bits of a large float. The compiler
+      // cannot see that `threadIdx.y` is 0, and so keeps that float in a register instead of making it for each byte.
+      const u32 large =
+          __byte_perm(words[i / 4] ^ (same<T, i8> ? 0x80808080 : 0), 0x4b000000 | threadIdx.y, 0x7440 + i % 4);
+      return __uint_as_float(large) - (same<T, i8> ? 0x1p23F + 128 : 0x1p23F);
+    } else {
+      return (*this)[i];
     }
   }
 
@@ -143,6 +181,14 @@ struct Pack {
     } else {
       *reinterpret_cast<u8*>(to) = static_cast<u8>(from[0] >> (first % 4 * 8));
     }
+  }
+
+  static DEVICE Pack of(const Unrounded<T> (&values)[V]) {
+    Pack pack;
+    UNROLL for (int i = (V - 1) / 2 * 2; i >= 0; i -= 2) {
+      pack.words[i / 4] = values[lesser(i + 1, V - 1)].packed_over(values[i], pack.words[i / 4]);
+    }
+    return pack;
   }
 
   /// Rounds the values for storage.

@@ -34,6 +34,20 @@ DEVICE void round_to_tf32(u32 (&fragments)[4]) {
   UNROLL for (u32& word : fragments) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(__uint_as_float(word)));
 }
 
+/// 16 x 8 sums over 32 bytes of depth. T is the type of `a`, and `b` is signed.
+template <class T>
+DEVICE void multiply(i32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+  if constexpr (same<T, u8>) {
+    asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+  } else {
+    asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+  }
+}
+
 /// 16 x 8 sums over 32 bytes of depth: FP16 or BF16 operands, or TF32 for T = f32.
 template <class T>
 DEVICE void multiply(float (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
