@@ -103,7 +103,7 @@ void Calibrator::measure(const Graph& graph, const std::vector<Node*>& nodes) {
       if (input == inputs_by_buffer.end()) continue;
       const Tensor elements = step.read(*view);
       note(*input->second, elements);
-      if (std::ranges::all_of(view->strides, [](const Dim& stride) { return stride != 0; })) note_rows(elements);
+      if (std::ranges::all_of(view->strides, [](const Dim& stride) { return stride != 0; })) note_rows(*input->second, elements);
     }
   });
   for (size_t sample = 0; sample < samples_.count; ++sample) {
@@ -135,13 +135,19 @@ void Calibrator::note(Node& node, const Tensor& tensor) {
   if (const auto found = histograms_.find(&node); found != histograms_.end()) found->second.add(floats.values<float>());
 }
 
-void Calibrator::note_rows(const Tensor& input) {
+size_t Calibrator::different_rows() const {
+  size_t most = 0;
+  for (const auto& [input, hashes] : rows_) most = std::max(most, hashes.size());
+  return most;
+}
+
+void Calibrator::note_rows(const Node& node, const Tensor& input) {
   const Ints& shape = input.shape();
   if (input.count() == 0) return;
   const std::string_view bytes = input.bytes().view();
   const size_t row = bytes.size() / (shape.size() > 1 ? shape[0] : 1);
-  for (size_t at = 0; at < bytes.size() && rows_.size() < enough_rows; at += row) {
-    rows_.insert(std::hash<std::string_view>()(bytes.substr(at, row)));
+  for (size_t at = 0; at < bytes.size() && rows_[&node].size() < enough_rows; at += row) {
+    rows_[&node].insert(std::hash<std::string_view>()(bytes.substr(at, row)));
   }
   const size_t element = size_of(input.dtype());
   const size_t plane = shape.size() == 4 && shape[2] * shape[3] > 1 ? row / shape[1]
