@@ -88,6 +88,8 @@ bench: python
 	$(PYTHON) bench/compare_applications.py --kiln $(KILN) --models $(KILN_MODELS)
 	PYTHONPATH=$(BUILD)/python $(PYTHON) bench/preprocessing.py cpu
 	PYTHONPATH=$(BUILD)/python $(PYTHON) bench/compare_inside_pytorch.py cpu resnet50:1
+	$(PYTHON) bench/compare_int8.py cpu --kiln $(KILN) --models $(KILN_MODELS)
+	PYTHONPATH=$(BUILD)/python $(PYTHON) bench/int8_accuracy.py --kiln $(KILN) --models $(KILN_MODELS)
 	ninja -C $(BUILD) -j$(JOBS) planted_diff
 	$(PLANTED) && $(PLANTED) --healthy
 	@VENV=$(TENSORFLOW_VENV) scripts/setup.sh tensorflow
@@ -97,6 +99,7 @@ bench: python
 	  $(PYTHON) bench/peers_gpu.py build/bench/peers.jsonl default && \
 	  $(COMPARE) cuda --peers build/bench/peers.jsonl --rounds 3 --record build/bench/cuda.jsonl && \
 	  $(PYTHON) bench/tables.py cuda build/bench/cuda.jsonl && \
+	  $(PYTHON) bench/compare_int8.py cuda --kiln $(KILN) --models $(KILN_MODELS) && \
 	  $(PYTHON) bench/deployment.py --kiln $(KILN) --models $(KILN_MODELS) && \
 	  PYTHONPATH=$(BUILD)/python $(PYTHON) bench/compare_inside_pytorch.py cuda && \
 	  $(PYTHON) bench/plugin_overhead.py --kiln $(KILN) && \

@@ -8,6 +8,7 @@ The zoo's weights are seeded, so the error here only shows that nothing is broke
 from __future__ import annotations
 
 import argparse
+import functools
 import json
 import subprocess
 import tempfile
@@ -15,56 +16,73 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from compare import THREADS, as_gpu_io, onnxruntime_peer, relative_error
+from compare import THREADS, Arrays, as_gpu_io, onnxruntime_peer, relative_error
 from timing import median_ms
 from zoo import ZOO
 
 SAMPLES = 16
 
 
+def inputs_of(name: str, batch: int) -> Arrays:
+    return {key: value.numpy() for key, value in ZOO[name].inputs(batch).items()}
+
+
+def shapes_of(feed: Arrays) -> list[str]:
+    return [f"--shape={key}={'x'.join(map(str, value.shape))}" for key, value in feed.items()]
+
+
 def measure(case: str, options: argparse.Namespace, scratch: Path) -> None:
     def kiln(*words: object) -> str:
         return subprocess.run([options.kiln, *map(str, words)], check=True, stdout=subprocess.PIPE, text=True).stdout
 
+    def kiln_ms(*words: object) -> float:
+        return float(json.loads(kiln("bench", *words, "--json"))["median_ms"])
+
     name, batch = case.split(":")
-    source, on_gpu = options.models / f"{name}.onnx", options.device == "cuda"
+    source, ranges, on_gpu = options.models / f"{name}.onnx", scratch / "ranges.txt", options.device == "cuda"
     if not source.exists():
         ZOO[name].export(source)
-
-    def saved_inputs(file: str, count: int) -> dict[str, np.ndarray]:
-        feed = {key: value.numpy() for key, value in ZOO[name].inputs(count).items()}
-        feed = {key: as_gpu_io(value) for key, value in feed.items()} if on_gpu else feed
-        np.savez(scratch / file, **feed)
-        return feed
-
-    samples, feed = saved_inputs("samples.npz", max(SAMPLES, int(batch))), saved_inputs("in.npz", int(batch))
+    samples, feed = inputs_of(name, SAMPLES), inputs_of(name, int(batch))
+    np.savez(scratch / "samples.npz", allow_pickle=False, **samples)
+    passed = {key: as_gpu_io(value) if on_gpu else value for key, value in feed.items()}
+    np.savez(scratch / "in.npz", allow_pickle=False, **passed)
     machine = ["--device", options.device, "--threads", THREADS]
-    shapes = [f"--shape={key}={'x'.join(map(str, x.shape))}" for key, x in ZOO[name].inputs(int(batch)).items()]
-    flags = [*machine, *shapes, *(["--io-type", "f16", "--io-layout", "nhwc"] if on_gpu else []), *options.build_option]
+    # Ranges hold for any batch, so they are found one sample at a time.
+    calibrating = [
+        "--precision",
+        "int8",
+        "--effort",
+        0,
+        "--calibrate",
+        scratch / "samples.npz",
+        "--save-ranges",
+        ranges,
+    ]
+    kiln("build", source, "-o", scratch / "m.plan", *machine, *shapes_of(inputs_of(name, 1)), *calibrating)
+
+    flags = [*shapes_of(feed), *(["--io-type", "f16", "--io-layout", "nhwc"] if on_gpu else []), *options.build_option]
     floats = "fp16" if on_gpu else "fp32"
     outputs, runners = {}, dict[str, Callable[[], float]]()
-    for precision, more in {floats: [], "int8": ["--calibrate", scratch / "samples.npz"]}.items():
+    for precision, more in ((floats, []), ("int8", ["--ranges", ranges])):
         plan = scratch / f"{precision}.plan"
-        kiln("build", source, "-o", plan, "--precision", precision, *flags, *more)
+        kiln("build", source, "-o", plan, "--precision", precision, *machine, *flags, *more)
         running = (plan, *machine, "--inputs", scratch / "in.npz")
         kiln("run", *running, "--save", scratch / "out.npz")
         outputs[precision] = list(np.load(scratch / "out.npz").values())
-        runners[precision] = lambda words=running: json.loads(kiln("bench", *words, "--json"))["median_ms"]  # type: ignore[misc]
+        runners[precision] = functools.partial(kiln_ms, *running)
+    rival = floats
     if not on_gpu:
         from onnxruntime_int8 import quantized_by_onnxruntime
 
-        peer = onnxruntime_peer(quantized_by_onnxruntime(source, samples["input"], scratch), feed)
-        runners["onnxruntime int8"] = lambda: median_ms(peer)
+        rival, peer = "onnxruntime", onnxruntime_peer(quantized_by_onnxruntime(source, samples["input"], scratch), feed)
+        runners[rival] = functools.partial(median_ms, peer)
 
     rounds = [{key: run() for key, run in runners.items()} for _ in range(options.rounds)]
-    times = sorted(rounds, key=lambda each: list(each.values())[-1 if len(each) > 2 else 0] / each["int8"])
-    ours = times[len(times) // 2].pop("int8")
-    others = "  ".join(f"{key} {ms:.3f} ms ({ms / ours:.2f}x)" for key, ms in times[len(times) // 2].items())
-    error = relative_error(outputs["int8"], outputs[floats])
-    print(
-        f"{case:22} int8 {ours:.3f} ms ({1e3 * int(batch) / ours:,.0f} a second)  {others}  error {error:.1e}",
-        flush=True,
-    )
+    times = sorted(rounds, key=lambda each: each[rival] / each["int8"])[len(rounds) // 2]
+    ours = times.pop("int8")
+    others = "  ".join(f"{key} {ms:.3f} ms ({ms / ours:.2f}x)" for key, ms in times.items())
+    rate, error = 1e3 * int(batch) / ours, relative_error(outputs["int8"], outputs[floats])
+    print(f"{case:22} int8 {ours:.3f} ms ({rate:,.0f} a second)  {others}  error {error:.1e}", flush=True)
 
 
 def main() -> None:

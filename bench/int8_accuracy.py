@@ -54,7 +54,7 @@ class Bench:
     def in_both(self, model: Path, name: str, samples: np.ndarray, batches: np.ndarray) -> tuple[Any, Any, float]:
         """The outputs in FP32 and in INT8, and the share of the convolutions' multiply-adds that is in INT8."""
         exact = self.outputs(self.build(model, name, batches.shape[1:], "--effort", 0), name, batches)
-        np.savez(self.scratch / "samples.npz", **{name: samples})
+        np.savez(self.scratch / "samples.npz", allow_pickle=False, **{name: samples})
         int8 = ("--precision", "int8", "--calibrate", self.scratch / "samples.npz")
         plan = self.build(model, name, batches.shape[1:], *int8)
         products = json.loads(self.command("inspect", plan, "--json"))["int8"]
@@ -175,7 +175,7 @@ def overlaps(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def detr(bench: Bench) -> dict[str, float]:
-    """For each of FP32's confident boxes, the overlap with INT8's nearest box that is more likely its class than not."""
+    """For each of FP32's confident boxes, its best overlap with a box of INT8's that is likely of its class."""
     from applications import exported
 
     model = exported("detr-torchscript", bench.models) / "model.onnx"

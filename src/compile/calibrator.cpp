@@ -103,7 +103,8 @@ void Calibrator::measure(const Graph& graph, const std::vector<Node*>& nodes) {
       if (input == inputs_by_buffer.end()) continue;
       const Tensor elements = step.read(*view);
       note(*input->second, elements);
-      if (std::ranges::all_of(view->strides, [](const Dim& stride) { return stride != 0; })) note_rows(*input->second, elements);
+      if (std::ranges::all_of(view->strides, [](const Dim& stride) { return stride != 0; }))
+        note_rows(*input->second, elements);
     }
   });
   for (size_t sample = 0; sample < samples_.count; ++sample) {

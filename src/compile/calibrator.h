@@ -54,7 +54,7 @@ class Calibrator {
   std::vector<size_t> usable_;
   std::map<const Node*, Histogram> histograms_;
   std::map<size_t, std::vector<Tensor>> answers_;  ///< Of a few samples.
-  std::map<const Node*, std::set<size_t>> rows_;                          ///< Their hashes.
+  std::map<const Node*, std::set<size_t>> rows_;   ///< Their hashes.
   bool blank_ = true;
 };
 

@@ -25,6 +25,8 @@ constexpr double weight_of_peaks = 0.125;
 /// Smaller differences in time are the noise of measuring.
 constexpr double clearly_slower = 1.05;
 constexpr double clearly_slower_in_all = 1.01;
+/// A smaller gain is not worth any accuracy, and may not survive a whole run.
+constexpr double least_worthwhile_gain = 1.03;
 
 std::vector<Node*> chosen_products(Graph& graph) {
   std::vector<Node*> chosen;
@@ -34,7 +36,7 @@ std::vector<Node*> chosen_products(Graph& graph) {
   return chosen;
 }
 
-void mark(std::span<Node* const> products, Int8 choice) {
+void mark_products(std::span<Node* const> products, Int8 choice) {
   for (Node* product : products) product->numerics.int8 = choice;
 }
 
@@ -155,8 +157,8 @@ double drop_until_tolerance(Graph& graph, const Quantization& how, double tolera
   std::vector<Node*> products = chosen_products(graph);
   const double aim = share_aimed_at * tolerance;
   const auto error_with = [&](std::span<Node* const> chosen, size_t most_samples) {
-    mark(products, Int8::tolerance);
-    mark(chosen, Int8::chosen);
+    mark_products(products, Int8::tolerance);
+    mark_products(chosen, Int8::chosen);
     return calibrator.errors_of(quantize(graph, how), most_samples);
   };
   if (const double error = error_with(products, SIZE_MAX).worst; error <= aim) return error;
@@ -195,16 +197,16 @@ void drop_slower_products(Graph& graph, const Quantization& how, const std::func
                  1e3 * least));
   // A layer of floats among those of bytes costs its neighbours time as well.
   if (!slower.empty() && slower.size() < products.size()) {
-    mark(slower, Int8::slower);
+    mark_products(slower, Int8::slower);
     const double mixed = total_seconds(time(*quantize(graph, how)));
     log.debug(strf("with {} of them in floats again, they add up to {:.4g} ms", slower.size(), 1e3 * mixed));
     if (mixed * clearly_slower_in_all < least) {
       least = mixed;
     } else {
-      mark(slower, Int8::chosen);
+      mark_products(slower, Int8::chosen);
     }
   }
-  if (total_seconds(in_floats) <= least) mark(products, Int8::slower);
+  if (total_seconds(in_floats) <= least_worthwhile_gain * least) mark_products(products, Int8::slower);
 }
 
 std::vector<Int8Choice> int8_choices(const Graph& graph, const PlanOptions& options) {

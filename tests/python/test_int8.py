@@ -54,7 +54,7 @@ def detector(shape=("batch", 3, 32, 32)):
     up = net.add("Resize", "up", pooled, "", net.constant(np.float32([1, 1, 2, 2])))
     neck = net.conv("neck", net.add("Concat", "both", up, joined, axis=1), 256, 256)
     head = net.conv("head", net.conv("depthwise", neck, 256, 256, 3, group=256), 256, 128, 1, "Sigmoid")
-    return net.save([head, net.conv("boxes", deep, 256, 4, 1, None)], shape)
+    return net.save([head, net.conv("boxes", neck, 256, 4, 1, None)], shape)
 
 
 def perceptron(change=lambda net, x: x):
@@ -96,8 +96,7 @@ def test_tensors_stay_bytes_between_layers_and_the_answers_stay_near(kiln, devic
     assert len(choices) == 10
     stored = {node: layer["output"].split("[")[0] for layer in layers for node in layer["nodes"]}
     assert [stored[name] for name in ("stem", "reduce", "expand", "side", "pooled", "up")] == ["u8", "u8", *["i8"] * 4]
-    # Only `deep` is rounded by a layer of its own, since the boxes read it in floats.
-    assert [layer["nodes"][-1] for layer in layers if layer["op"] == "Identity" and "8[" in layer["output"]] == ["deep"]
+    assert not [layer for layer in layers if layer["op"] == "Identity" and "8[" in layer["output"]]
     got = saved_outputs(kiln, "m.plan", "--device", device, inputs=FRESH)
     assert 1e-4 < relative_error(got, expected(model, FRESH)) < 0.04
 

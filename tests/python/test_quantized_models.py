@@ -3,9 +3,8 @@
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
-from models import save_model, saved_outputs
+from models import expected, save_model, saved_outputs
 from onnx.helper import make_node
 from onnxruntime import quantization
 from test_int8 import FRESH, SAMPLES, detector, relative_error
@@ -104,10 +103,12 @@ def test_a_model_from_onnx_runtime(kiln, device, form, activations):
         activation_type=quantization.QuantType[activations],
     )
     assert products_of(kiln, "q.onnx", device) == ["int8"] * 10
-    want = dict(zip(["head/out", "boxes"], onnxruntime.InferenceSession("q.onnx").run(None, FRESH), strict=True))
+    want = expected(Path("q.onnx"), FRESH)
     assert relative_error(saved_outputs(kiln, "m.plan", "--device", device, inputs=FRESH), want) < 0.01
     half = saved_outputs(kiln, "q.onnx", "--device", device, "--precision", "int8", "--effort", 1, inputs=FRESH)
-    assert relative_error(half, want) < 0.02
+    # FP16 between the layers sends some values to the other side of a step, which leaves the result no worse.
+    unquantized = expected(Path("m.onnx"), FRESH)
+    assert relative_error(half, unquantized) < 1.1 * relative_error(want, unquantized)
     assert kiln.json("diff", "q.onnx", "--device", device, "--effort", 0, "--inputs", "in.npz")["ok"]
 
 

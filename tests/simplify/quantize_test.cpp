@@ -62,7 +62,8 @@ TEST(Quantize, FoldsAScaleOnlyThroughStepsThatAllowIt) {
   for (const Activation activation : std::initializer_list<Activation>{
            [](Value x) { return x; }, relu, [](Value x) { return apply(Fn::min, {relu(x), scalar(x, 0.5)}); },
            [](Value x) { return apply(Fn::select, {apply(Fn::less, {x, scalar(x, 0)}), x * 0.1, x}); },
-           [](Value x) { return relu(x) + 1; }, [](Value x) { return x * x; }, [](Value x) { return apply(Fn::silu, {x}); }}) {
+           [](Value x) { return relu(x) + 1; }, [](Value x) { return x * x; },
+           [](Value x) { return apply(Fn::silu, {x}); }}) {
     const Net net;
     const Value x = net.conv(net.input({1, 16, 5, 5}), 16);
     net.output(net.conv(activation(net.bias(net.conv(x, 16, 3)) + x), 16));
@@ -91,7 +92,8 @@ TEST(Quantize, KeepsPairsOfWeightsSmallIfAsked) {
     const Net net;
     net.output(net.conv(net.input({1, 17, 4, 4}), 16, 3));
     const Quantized quantized(net, {.keeps_pairs_small = asked});
-    const auto product = std::ranges::find(quantized.bytes->nodes(), DType::i32, [](const Node& node) { return node.type.dtype; });
+    const auto product =
+        std::ranges::find(quantized.bytes->nodes(), DType::i32, [](const Node& node) { return node.type.dtype; });
     const Tensor& weights = *product->inputs[1].constant();
     int64_t largest = 0;
     for (int64_t i = 0; i < weights.count(); ++i) {
