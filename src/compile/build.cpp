@@ -91,7 +91,9 @@ PlanData build_plan(GivenGraph imported, const BuildSettings& settings, const Lo
       fail("--keep-fp32 \"{}\" matches no node or tensor that a run computes; `*` stands for any text", pattern);
   }
   TimingCache cache(settings.timing_cache, log);
-  graph = settle_precision(std::move(graph), settings, device, cache, log);
+  // A CPU that builds for a GPU is only standing in for it.
+  Target& intended = device->is_host() && !others.empty() ? *others[0] : device->target();
+  graph = settle_precision(std::move(graph), settings, device, intended, cache, log);
   if (!device->is_host() && stored_as(options.precision) != DType::f32) round_weights(*graph, options);
   release_free_memory();
 

@@ -22,6 +22,8 @@ constexpr size_t most_judging_samples = 32;
 constexpr double most_lost = 0.9;
 /// Cutting ranges short lowers the usual error, but spoils the rare large values, which are what a detector is after.
 constexpr double weight_of_peaks = 0.125;
+/// Trained networks that keep their accuracy stay below this error.
+constexpr double worrying_error = 0.1;
 /// Smaller differences in time are the noise of measuring.
 constexpr double clearly_slower = 1.05;
 constexpr double clearly_slower_in_all = 1.01;
@@ -115,7 +117,7 @@ void drop_unmeasured_products(Graph& graph, const Quantization& how) {
   }
 }
 
-void choose_limits(Graph& graph, Calibrator& calibrator, bool by_worst_error, Quantization& how, const Log& log) {
+void choose_limits(Graph& graph, Calibrator& calibrator, bool has_tolerance, Quantization& how, const Log& log) {
   const std::vector<bool> wanted = may_be_quantized(graph);
   const auto set_limits = [&](RangeMethod method) {
     how.limits.assign(wanted.size(), 0);
@@ -140,15 +142,18 @@ void choose_limits(Graph& graph, Calibrator& calibrator, bool by_worst_error, Qu
     const Calibrator::Errors errors = calibrator.errors_of(quantize(graph, how), most_judging_samples);
     log.debug(strf("with ranges by {}, the outputs are off by {:.3g}, with peaks of {:.3g}", name_of(method),
                    errors.typical, errors.peaks));
-    const double score = by_worst_error ? std::min(errors.worst, 1.0) : errors.typical + weight_of_peaks * errors.peaks;
+    const double score = has_tolerance ? std::min(errors.worst, 1.0) : errors.typical + weight_of_peaks * errors.peaks;
     best = std::min(best, {score, errors.typical, method});
   }
   log.progress("choosing ranges", range_methods, range_methods);
   const auto [score, error, method] = best;
   set_limits(method);
-  if (std::isfinite(score)) {
-    log.info(
-        strf("ranges by {} do best: on the samples, the outputs' relative error is {:.2g}", name_of(method), error));
+  if (!std::isfinite(score)) return;
+  log.info(strf("ranges by {} do best: on the samples, the outputs' relative error is {:.2g}", name_of(method), error));
+  if (error > worrying_error && !has_tolerance) {
+    log.warning(strf(
+        "INT8 changes the outputs by {:.0f}%; give a --tolerance, so that the layers that do most harm stay in floats",
+        100 * error));
   }
 }
 

@@ -19,7 +19,7 @@ std::vector<Node*> choose_suitable_products(Graph& graph);
 void drop_unmeasured_products(Graph& graph, const Quantization& how);
 
 /// Sets the limits by the method that leaves the outputs nearest to FP32's, and gives up the products that bytes harm.
-void choose_limits(Graph& graph, Calibrator& calibrator, bool by_worst_error, Quantization& how, const Log& log);
+void choose_limits(Graph& graph, Calibrator& calibrator, bool has_tolerance, Quantization& how, const Log& log);
 
 /// Gives up the most sensitive products until the outputs meet the tolerance, and returns their error.
 double drop_until_tolerance(Graph& graph, const Quantization& how, double tolerance, Calibrator& calibrator,

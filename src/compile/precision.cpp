@@ -57,7 +57,8 @@ void report_bytes(const Graph& graph, const PlanOptions& options, const Log& log
 }  // namespace
 
 std::shared_ptr<Graph> settle_precision(std::shared_ptr<Graph> graph, const BuildSettings& settings,
-                                        const std::shared_ptr<Device>& device, TimingCache& cache, const Log& log) {
+                                        const std::shared_ptr<Device>& device, Target& target, TimingCache& cache,
+                                        const Log& log) {
   const PlanOptions& options = settings.options;
   const bool int8 = options.precision == Precision::int8;
   if (!settings.samples && settings.ranges.empty()) {
@@ -68,7 +69,7 @@ std::shared_ptr<Graph> settle_precision(std::shared_ptr<Graph> graph, const Buil
   if (graph->question) fail("it cannot be calibrated, since {}; fix that with --set or --shape", graph->question->why);
 
   const std::vector<Node*> counted = int8 ? choose_suitable_products(*graph) : std::vector<Node*>();
-  Quantization how{.narrows_addends = !device->is_host(), .keeps_pairs_small = device->target().prefers_small_pairs()};
+  Quantization how{.narrows_addends = target.kind() != "cpu", .keeps_pairs_small = target.prefers_small_pairs()};
   if (settings.samples) {
     calibrate(graph, settings, device, counted, how, log);
     release_free_memory();
@@ -84,9 +85,10 @@ std::shared_ptr<Graph> settle_precision(std::shared_ptr<Graph> graph, const Buil
   report_kept_nodes(*graph, log);
   if (!int8) return graph;
 
+  Device* const timer = &target == &device->target() ? device.get() : nullptr;
   drop_slower_products(
-      *graph, how, [&](const Graph& form) { return time_layers(form, options, *device, cache, settings.strict, log); },
-      log);
+      *graph, how,
+      [&](const Graph& form) { return time_layers(form, options, target, timer, cache, settings.strict, log); }, log);
   graph = quantize(*graph, how);
   report_bytes(*graph, options, log);
   return graph;

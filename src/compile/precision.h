@@ -8,8 +8,10 @@
 
 namespace kiln {
 
-/// Calibrates, or reads saved ranges, and marks what stays in FP32. For INT8 it returns a new graph, with bytes.
+/// Calibrates, or reads saved ranges, and marks what stays in FP32. For INT8 it returns a new graph, with bytes where
+/// they are faster on `target`, which need not be the device's.
 std::shared_ptr<Graph> settle_precision(std::shared_ptr<Graph> graph, const BuildSettings& settings,
-                                        const std::shared_ptr<Device>& device, TimingCache& cache, const Log& log);
+                                        const std::shared_ptr<Device>& device, Target& target, TimingCache& cache,
+                                        const Log& log);
 
 }  // namespace kiln

@@ -266,13 +266,13 @@ struct TunedSizes {
 
 }  // namespace
 
-LayerTimes time_layers(const Graph& graph, const PlanOptions& options, Device& device, TimingCache& cache, bool strict,
-                       const Log& log) {
-  LayerTimes times{runtime::schedule_for(graph, options, device.target().kind()), {}};
+LayerTimes time_layers(const Graph& graph, const PlanOptions& options, Target& target, Device* device,
+                       TimingCache& cache, bool strict, const Log& log) {
+  LayerTimes times{runtime::schedule_for(graph, options, target.kind()), {}};
   auto [all_sizes, runnable] = TunedSizes(graph, options);
   all_sizes.resize(1);
-  Tournament tournament(times.schedule, all_sizes, rules_for(options, true, strict), device.target(),
-                        runnable ? &device : nullptr, cache);
+  Tournament tournament(times.schedule, all_sizes, rules_for(options, device != nullptr, strict), target,
+                        runnable ? device : nullptr, cache);
   tournament.enter_all(options.fuses, log);
   tournament.run(false, log);
   tournament.keep_within(allowance_for(times.schedule, all_sizes[0], 0));

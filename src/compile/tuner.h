@@ -17,8 +17,8 @@ struct LayerTimes {
   std::vector<double> seconds;
 };
 
-/// As far as `tune` would measure them, which then finds them in the cache.
-LayerTimes time_layers(const Graph& graph, const PlanOptions& options, Device& device, TimingCache& cache, bool strict,
-                       const Log& log);
+/// As far as `tune` would measure them, which then finds them in the cache. Without a device they are estimates.
+LayerTimes time_layers(const Graph& graph, const PlanOptions& options, Target& target, Device* device,
+                       TimingCache& cache, bool strict, const Log& log);
 
 }  // namespace kiln

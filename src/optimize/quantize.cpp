@@ -52,25 +52,23 @@ bool is_zero(const Expr::Step& step) { return step.fn == Fn::constant && step.re
 bool scales_with_inputs(const Expr& expr) {
   const std::vector<Expr::Step>& steps = expr.steps();
   const auto is_number = [&](int step) { return steps[step].fn == Fn::constant && !is_zero(steps[step]); };
-  return std::ranges::all_of(steps,
-                             [&](const Expr::Step& step) {
-                               const auto numbers =
-                                   std::count_if(step.args.begin(), step.args.begin() + arity(step.fn), is_number);
-                               switch (step.fn) {
-                                 case Fn::input:
-                                 case Fn::constant: return step.dtype == DType::f32;
-                                 case Fn::mul: return numbers == 1;
-                                 case Fn::add:
-                                 case Fn::sub:
-                                 case Fn::min:
-                                 case Fn::max:
-                                 case Fn::less:
-                                 case Fn::less_equal:
-                                 case Fn::select: return numbers == 0;
-                                 default: return false;
-                               }
-                             }) &&
-         expr.result().fn != Fn::constant;
+  const auto allows = [&](const Expr::Step& step) {
+    const auto numbers = std::count_if(step.args.begin(), step.args.begin() + arity(step.fn), is_number);
+    switch (step.fn) {
+      case Fn::input:
+      case Fn::constant: return step.dtype == DType::f32;
+      case Fn::mul: return numbers == 1;
+      case Fn::add:
+      case Fn::sub:
+      case Fn::min:
+      case Fn::max:
+      case Fn::less:
+      case Fn::less_equal:
+      case Fn::select: return numbers == 0;
+      default: return false;
+    }
+  };
+  return std::ranges::all_of(steps, allows) && expr.result().fn != Fn::constant;
 }
 
 Tensor multiplied(const Tensor& tensor, double factor) {

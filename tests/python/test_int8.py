@@ -46,7 +46,7 @@ def detector(shape=("batch", 3, 32, 32)):
     """Residuals, a shortcut, pooling, upsampling, a Concat, a depthwise layer and a head."""
     net = Network()
     stem = net.conv("stem", "x", 3, 128, 3)
-    block = net.conv("expand", net.conv("reduce", stem, 128, 64), 64, 128, 3, "LeakyRelu")
+    block = net.conv("expand", net.conv("reduce", stem, 128, 64), 64, 128, 1, "LeakyRelu")
     joined = net.add("Add", "joined", block, stem)
     wide = net.conv("wide", joined, 128, 256, 3, None, 2)
     deep = net.add("Relu", "deep", net.add("Add", "sum", wide, net.conv("shortcut", joined, 128, 256, 1, None, 2)))
@@ -101,6 +101,15 @@ def test_tensors_stay_bytes_between_layers_and_the_answers_stay_near(kiln, devic
     assert 1e-4 < relative_error(got, expected(model, FRESH)) < 0.04
 
 
+def test_a_cpu_that_builds_for_a_gpu_chooses_for_that(kiln):
+    """One row is worth bytes on a CPU. On a GPU the launch that rounds the input costs more than they save."""
+    net = Network()
+    net.save([net.add("MatMul", "only", "x", net.normal(256, 256))], (1, 256))
+    np.savez("samples.npz", x=SAMPLES["x"].reshape(-1, 256))
+    assert built(kiln, "--calibrate", "samples.npz")[0] == {"only": "int8"}
+    assert built(kiln, "--calibrate", "samples.npz", "--arch", "sm_86")[0] == {"only": "slower"}
+
+
 def test_one_plan_takes_other_sizes(kiln, device, calibrated):
     model = detector(("batch", 3, "side", "side"))
     choices, _ = built(kiln, *calibrated, "--dim", "side=2:32:64", device=device)
@@ -118,15 +127,28 @@ def test_an_input_with_outliers_stays_in_floats(kiln):
     assert choices["layer0"] == "int8"
 
 
+def test_a_large_error_gets_a_warning(kiln):
+    perceptron(lambda net, x: net.add("Sin", "wave", net.add("Mul", "fast", x, net.constant(np.float32(30)))))
+    words = ("build", "m.onnx", "-o", "m.plan", *INT8, "--device", "cpu", "--calibrate", "samples.npz")
+    assert "warning: INT8 changes the outputs" in kiln(*words).stderr
+    assert "warning" not in kiln(*words, "--tolerance", 0.1).stderr
+
+
 def test_a_tolerance_gives_up_layers_until_it_holds(kiln, device):
     model, x = perceptron(), dict(np.load("samples.npz"))
-    counts = []
-    for tolerance in (0.2, 0.025, 0.002):
+    want = expected(model, x)["layer3"]
+
+    def given_up_and_error(tolerance):
         choices, _ = built(kiln, "--calibrate", "samples.npz", "--tolerance", tolerance, device=device)
-        counts.append(list(choices.values()).count("tolerance"))
-        got, want = saved_outputs(kiln, "m.plan", "--device", device, inputs=x)["layer3"], expected(model, x)["layer3"]
-        assert np.abs(got - want).max() <= tolerance * np.abs(want).max()
-    assert 0 == counts[0] < counts[1] < counts[2] == 4
+        got = saved_outputs(kiln, "m.plan", "--device", device, inputs=x)["layer3"]
+        error = np.abs(got - want).max() / np.abs(want).max()
+        assert error <= tolerance
+        return list(choices.values()).count("tolerance"), error
+
+    count, error = given_up_and_error(0.2)
+    assert count == 0
+    assert 0 < given_up_and_error(1.25 * error)[0] < 4  # The search aims at 0.7 of the tolerance.
+    assert given_up_and_error(0.002)[0] == 4
 
 
 def test_a_pinned_layer_stays_in_fp32(kiln):
