@@ -19,17 +19,16 @@ std::string path_text(const fs::path& path) {
   return {text.begin(), text.end()};
 }
 
-void collect_pictures(const fs::path& folder, const fs::path& left_out, std::vector<std::string>& files) {
+void collect_files(const fs::path& folder, const fs::path& left_out, const FileFilter& wanted,
+                   std::vector<std::string>& files) {
   std::error_code error, ignored;
   for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
     const fs::path& path = entry->path();
     if (path_text(path.filename()).starts_with('.')) continue;
     if (!entry->is_directory(ignored)) {
-      const std::string name = path_text(path);
-      if (named_as_a_picture(name) || (entry->is_regular_file(ignored) && starts_as_a_picture(name)))
-        files.push_back(name);
+      if (std::string name = path_text(path); wanted(name)) files.push_back(std::move(name));
     } else if (!entry->is_symlink(ignored) && !fs::equivalent(path, left_out, ignored)) {  // A link may make a loop.
-      collect_pictures(path, left_out, files);
+      collect_files(path, left_out, wanted, files);
     }
   }
   if (error) fail("{}: cannot list it: {}; check the folder's permissions", path_text(folder), error.message());
@@ -42,11 +41,21 @@ bool is_folder(const std::string& path) {
   return fs::is_directory(native_path(path), ignored);
 }
 
-std::vector<std::string> pictures_in(const std::string& folder, const std::string& left_out) {
+bool is_picture_file(const std::string& path) {
+  std::error_code ignored;
+  return named_as_a_picture(path) || (fs::is_regular_file(native_path(path), ignored) && starts_as_a_picture(path));
+}
+
+std::vector<std::string> files_in(const std::string& folder, const FileFilter& wanted, const std::string& left_out) {
   std::vector<std::string> files;
-  collect_pictures(native_path(folder), native_path(left_out), files);
-  if (files.empty()) fail("{}: is a folder without JPEG, PNG or BMP files; give one that has some, or a file", folder);
+  collect_files(native_path(folder), native_path(left_out), wanted, files);
   std::ranges::sort(files);
+  return files;
+}
+
+std::vector<std::string> pictures_in(const std::string& folder, const std::string& left_out) {
+  std::vector<std::string> files = files_in(folder, is_picture_file, left_out);
+  if (files.empty()) fail("{}: is a folder without JPEG, PNG or BMP files; give one that has some, or a file", folder);
   return files;
 }
 

@@ -71,7 +71,7 @@ std::string npy_header(const Tensor& tensor) {
 
 bool looks_like_npy(std::string_view bytes) { return bytes.starts_with(npy_magic); }
 
-Tensor read_npy(const Blob& bytes) {
+Tensor read_npy(const Blob& bytes, Alignment alignment) {
   const std::string_view file = bytes.view();
   if (!looks_like_npy(file) || file.size() < 12) fail("is not a NumPy array; write it with numpy.save");
   const size_t start = file[6] == 1 ? 10 : 12;
@@ -89,10 +89,11 @@ Tensor read_npy(const Blob& bytes) {
   Tensor tensor(static_cast<DType>(known - numpy_codes.begin()), shape_in(after_key(header, "shape")),
                 bytes.slice(start + length, file.size() - start - length));
   if (code[0] == '>') tensor = byte_swapped(tensor);
-  return after_key(header, "fortran_order").starts_with("True") ? from_fortran_order(tensor) : tensor.aligned();
+  if (after_key(header, "fortran_order").starts_with("True")) return from_fortran_order(tensor);
+  return alignment == Alignment::natural ? tensor.aligned() : tensor;
 }
 
-NamedTensors read_npz(const std::string& path) {
+NamedTensors read_npz(const std::string& path, Alignment alignment) {
   const Blob file = map_file(path);
   return api::at_place(path, [&] {
     if (looks_like_npy(file.view())) fail("is one array, not an .npz; give it as --input NAME=FILE");
@@ -100,7 +101,8 @@ NamedTensors read_npz(const std::string& path) {
     NamedTensors tensors;
     for (const ZipMember& member : read_zip(file)) {
       const std::string name = member.name.substr(0, member.name.size() - (member.name.ends_with(".npy") ? 4 : 0));
-      tensors.emplace_back(name, api::at_place(strf("\"{}\"", name), [&] { return read_npy(member.bytes); }));
+      tensors.emplace_back(name,
+                           api::at_place(strf("\"{}\"", name), [&] { return read_npy(member.bytes, alignment); }));
     }
     return tensors;
   });

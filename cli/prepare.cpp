@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include <filesystem>
+
 #include "compile/load.h"
 #include "core/files.h"
 #include "diagnose/first_nan.h"
@@ -263,6 +265,13 @@ void refuse_build_flags(const Options& options) {
 
 void check_destination(const std::string& path, const Options& options) {
   for (const std::string& source : files_read(options)) refuse_to_replace(source, path);
+  const std::string& ranges = options.request.settings.save_ranges;
+  std::error_code ignored;
+  const auto resolved = [&](const std::string& each) {
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(each, ignored), ignored);
+  };
+  if (!ranges.empty() && resolved(ranges) == resolved(path))
+    fail("{}: is also where --save-ranges writes; give each a file of its own", path);
   struct stat destination{};
   // A pipe's reader would take a trial for the whole.
   if (stat(path.c_str(), &destination) == 0 && S_ISFIFO(destination.st_mode)) return;

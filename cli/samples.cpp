@@ -1,7 +1,6 @@
 #include "samples.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <optional>
 #include <set>
 #include <utility>
@@ -26,7 +25,7 @@ struct ArrayFile {
   ArrayFile(const std::string& file, const ImportOptions& options) : path(file) {
     const Blob bytes = map_file(file);
     arrays = looks_like_npy(bytes.view()) ? NamedTensors{{"", api::at_place(file, [&] { return read_npy(bytes); })}}
-                                          : read_npz(file);
+                                          : read_npz(file, Alignment::any);
     std::erase_if(arrays, [&](const auto& array) { return options.constants.contains(array.first); });
   }
 
@@ -75,6 +74,7 @@ struct ArrayFile {
       if (shape.size() > input.shape.size()) shape.erase(shape.begin());
       part = Tensor(array.dtype(), shape, array.bytes().slice(row * bytes, batch * bytes));
     }
+    part = part.aligned();
     return is_floating(input.dtype) && is_floating(array.dtype()) ? part.converted(input.dtype) : part;
   }
 };
@@ -143,16 +143,17 @@ class PictureFiles {
 std::shared_ptr<const Samples> read_samples(const std::string& path, const ImportOptions& options, const Log& log) {
   std::vector<std::string> arrays, pictures;
   if (is_folder(path)) {
-    for (const auto& entry : std::filesystem::directory_iterator(path)) {
-      if (is_array_file(entry.path()) && !entry.path().filename().string().starts_with('.'))
-        arrays.push_back(entry.path());
-    }
-    std::ranges::sort(arrays);
-    if (arrays.empty()) pictures = pictures_in(path, "");
+    arrays = files_in(path, is_array_file);
+    pictures = files_in(path, is_picture_file);
+    if (arrays.empty() && pictures.empty())
+      fail("{}: is a folder without JPEG, PNG, BMP, .npy or .npz files to calibrate with", path);
+    // The fewer are strays, such as labels or a plot.
+    if (arrays.size() < pictures.size()) arrays.clear();
   } else {
     (!is_array_file(path) && starts_as_a_picture(path) ? pictures : arrays).push_back(path);
   }
-  if (arrays.empty()) return std::make_shared<const Samples>(Samples{pictures.size(), PictureFiles(pictures, log)});
+  if (const size_t count = pictures.size(); arrays.empty())
+    return std::make_shared<const Samples>(Samples{count, PictureFiles(std::move(pictures), log)});
   ArrayFiles files(arrays, options);
   return std::make_shared<const Samples>(Samples{files.count(), std::move(files)});
 }

@@ -8,6 +8,7 @@
 #include <new>
 
 #include "core/error.h"
+#include "core/files.h"
 
 namespace kiln::cli {
 namespace {
@@ -41,6 +42,19 @@ std::string packed(Numbers... numbers) {
 
 uint32_t checksum_of(std::string_view bytes, uint32_t before = 0) {
   return bytes.empty() ? before : crc32_z(before, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+}
+
+/// Leaves no more of a mapped file in memory than one piece.
+uint32_t checksum_in_pieces(const Blob& content) {
+  constexpr size_t piece = 1 << 18;
+  uint32_t checksum = 0;
+  for (size_t at = 0; at < content.size; at += piece) {
+    const size_t size = std::min(piece, content.size - at);
+    checksum = checksum_of(content.view().substr(at, size), checksum);
+    const size_t behind = std::min(at, piece);  // A fault maps its neighbours too.
+    release_pages(content.slice(at - behind, behind + size));
+  }
+  return checksum;
 }
 
 std::string_view directory_of(std::string_view archive) {
@@ -88,7 +102,7 @@ Blob content_of(const Blob& archive, std::string_view entry, std::string_view ex
   if (method != stored && method != deflated)
     fail("is compressed in a way that NumPy never uses; write it with numpy.savez");
   Blob content = method == stored ? archive.slice(start, bytes.size()) : inflated(bytes, size);
-  expect_sound(checksum_of(content.view()) == number_at(entry, 16, 4));
+  expect_sound(checksum_in_pieces(content) == number_at(entry, 16, 4));
   return content;
 }
 

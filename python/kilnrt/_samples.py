@@ -38,7 +38,7 @@ def sources_in(given: Any) -> Iterator[Any]:
             images = [each for each in files if each.suffix.lower() in (".jpg", ".jpeg", ".png", ".bmp")]
             if not arrays and not images:
                 raise InputError(f"{path}: is a folder without images, .npy or .npz files to calibrate with")
-            for file in arrays or images:
+            for file in max(arrays, images, key=len):  # The fewer are strays, such as labels or a plot.
                 yield from sources_in(file)
         elif not path.exists():
             raise InputError(f"{path}: there is no such file or folder to calibrate with")
@@ -79,6 +79,8 @@ class Samples:
             }
         self.all: list[Sample] = []
         self._lent: Any = None
+        if isinstance(given, tuple) and len(inputs) == 1 and len({np.shape(each)[1:] for each in given}) == 1:
+            given = list(given)  # Samples of one kind, rather than an input and its labels.
         for source in sources_in(given):
             values = source if isinstance(source, tuple) else (source,)
             named = source if isinstance(source, Mapping) else dict(zip(self._types, values, strict=False))

@@ -100,11 +100,7 @@ void Calibrator::measure(const Graph& graph, const std::vector<Node*>& nodes) {
     }
     for (const View* view : step.group.views()) {
       const auto input = inputs_by_buffer.find(view->buffer);
-      if (input == inputs_by_buffer.end()) continue;
-      const Tensor elements = step.read(*view);
-      note(*input->second, elements);
-      if (std::ranges::all_of(view->strides, [](const Dim& stride) { return stride != 0; }))
-        note_rows(*input->second, elements);
+      if (input != inputs_by_buffer.end()) note(*input->second, step.read(*view));
     }
   });
   for (size_t sample = 0; sample < samples_.count; ++sample) {
@@ -112,6 +108,8 @@ void Calibrator::measure(const Graph& graph, const std::vector<Node*>& nodes) {
     if (!samples_.feed(sample, *exact_, samples_.preprocessing)) continue;
     exact_->enqueue();
     usable_.push_back(sample);
+    for (size_t i = 0; options_.precision == Precision::int8 && i < schedule.inputs.size(); ++i)
+      varieties_[schedule.inputs[i].name].add(exact_->input(i));
   }
   exact_->observe({});
   log_.progress("calibrating", samples_.count, samples_.count);
@@ -134,29 +132,6 @@ void Calibrator::note(Node& node, const Tensor& tensor) {
   }
   widen(node.numerics, least, greatest);
   if (const auto found = histograms_.find(&node); found != histograms_.end()) found->second.add(floats.values<float>());
-}
-
-size_t Calibrator::different_rows() const {
-  size_t most = 0;
-  for (const auto& [input, hashes] : rows_) most = std::max(most, hashes.size());
-  return most;
-}
-
-void Calibrator::note_rows(const Node& node, const Tensor& input) {
-  const Ints& shape = input.shape();
-  if (input.count() == 0) return;
-  const std::string_view bytes = input.bytes().view();
-  const size_t row = bytes.size() / (shape.size() > 1 ? shape[0] : 1);
-  for (size_t at = 0; at < bytes.size() && rows_[&node].size() < enough_rows; at += row) {
-    rows_[&node].insert(std::hash<std::string_view>()(bytes.substr(at, row)));
-  }
-  const size_t element = size_of(input.dtype());
-  const size_t plane = shape.size() == 4 && shape[2] * shape[3] > 1 ? row / shape[1]
-                       : row > element                              ? row
-                                                                    : bytes.size();
-  for (size_t at = 0; at < bytes.size() && blank_; at += plane) {
-    blank_ = bytes.substr(at, plane - element) == bytes.substr(at + element, plane - element);
-  }
 }
 
 std::vector<Tensor> Calibrator::answers_to(size_t sample) {

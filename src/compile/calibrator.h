@@ -3,12 +3,12 @@
 
 #include <map>
 #include <memory>
-#include <set>
 #include <vector>
 
 #include "compile/histogram.h"
 #include "compile/samples.h"
 #include "compile/timing_cache.h"
+#include "compile/variety.h"
 #include "plan/plan.h"
 
 namespace kiln {
@@ -22,11 +22,8 @@ class Calibrator {
              std::shared_ptr<Device> device, const std::vector<Node*>& counted, const Log& log);
 
   size_t usable_samples() const { return usable_.size(); }
-  /// The most different rows that an input had along its first axis, up to `enough_rows`.
-  size_t different_rows() const;
-  static constexpr size_t enough_rows = 16;
-  /// Whether each row of each input was one value, or one flat colour.
-  bool inputs_are_blank() const { return blank_; }
+  /// By the input's name. Only an INT8 build looks.
+  const std::map<std::string, Variety>& varieties() const { return varieties_; }
   const Histogram& histogram_of(const Node& node) const { return histograms_.at(&node); }
 
   struct Errors {
@@ -42,7 +39,6 @@ class Calibrator {
                                                     const PlanOptions& options);
   void measure(const Graph& graph, const std::vector<Node*>& nodes);
   void note(Node& node, const Tensor& tensor);
-  void note_rows(const Node& node, const Tensor& input);
   std::vector<Tensor> answers_to(size_t sample);
 
   PlanOptions options_;
@@ -54,8 +50,7 @@ class Calibrator {
   std::vector<size_t> usable_;
   std::map<const Node*, Histogram> histograms_;
   std::map<size_t, std::vector<Tensor>> answers_;  ///< Of a few samples.
-  std::map<const Node*, std::set<size_t>> rows_;   ///< Their hashes.
-  bool blank_ = true;
+  std::map<std::string, Variety> varieties_;
 };
 
 }  // namespace kiln

@@ -111,12 +111,12 @@ float Histogram::limit(RangeMethod method, int steps) const {
   return static_cast<float>(best.second);
 }
 
-double Histogram::share_lost(double limit, int steps) const {
+double Histogram::share_lost(double step) const {
   double all = 0;
   double lost = 0;
   for (const Bin& bin : bins()) {
     all += bin.count;
-    lost += bin.middle() < limit / steps / 2 ? bin.count : 0;
+    lost += bin.middle() < step / 2 ? bin.count : 0;
   }
   return all > 0 ? lost / all : 0;
 }

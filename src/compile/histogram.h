@@ -20,8 +20,8 @@ class Histogram {
 
   /// The magnitude that the last of `steps` equal steps is to reach; 0 if there is nothing.
   float limit(RangeMethod method, int steps) const;
-  /// The share that such steps would round to 0.
-  double share_lost(double limit, int steps) const;
+  /// The share that steps of this size would round to 0.
+  double share_lost(double step) const;
 
  private:
   struct Bin {

@@ -55,6 +55,23 @@ void drop_where(Graph& graph, Int8 reason, const std::function<bool(const std::v
   }
 }
 
+/// First those whose own sources differ too much, since the others may suffer only from sharing a scale with them.
+void drop_products_of_outliers(Graph& graph, const Calibrator& calibrator, const Quantization& how) {
+  const auto vanishes = [&](Value source, double step) {
+    return calibrator.histogram_of(source.node()).share_lost(step) > most_lost;
+  };
+  drop_where(graph, Int8::outliers, [&](const std::vector<Value>& sources) {
+    float step = 0;
+    for (const Value source : sources)
+      step = std::max(step, how.limits[source.id()] / static_cast<float>(steps_of(source.node())));
+    return std::ranges::any_of(sources, [&](Value source) { return vanishes(source, step); });
+  });
+  const std::vector<float> shared = steps_of_bytes(graph, how);
+  drop_where(graph, Int8::outliers, [&](const std::vector<Value>& sources) {
+    return std::ranges::any_of(sources, [&](Value source) { return vanishes(source, shared[source.id()]); });
+  });
+}
+
 /// For each of the user's nodes, the time of its products with that of rounding their inputs in a layer of its own.
 std::map<const SourceNode*, double> seconds_by_product(const LayerTimes& times) {
   const std::vector<Group>& groups = times.schedule.groups;
@@ -126,12 +143,7 @@ void choose_limits(Graph& graph, Calibrator& calibrator, bool has_tolerance, Qua
     }
   };
   set_limits(RangeMethod::least_squares);
-  drop_where(graph, Int8::outliers, [&](const std::vector<Value>& sources) {
-    return std::ranges::any_of(sources, [&](Value source) {
-      return calibrator.histogram_of(source.node()).share_lost(how.limits[source.id()], steps_of(source.node())) >
-             most_lost;
-    });
-  });
+  drop_products_of_outliers(graph, calibrator, how);
   drop_unmeasured_products(graph, how);
 
   std::tuple<double, double, RangeMethod> best{INFINITY, 0, RangeMethod::min_max};

@@ -11,14 +11,28 @@
 namespace kiln {
 namespace {
 
-void check_variety(const Calibrator& calibrator, const Log& log) {
-  if (calibrator.inputs_are_blank()) {
-    fail("every sample is constant, and so tells nothing of the ranges that INT8 needs; calibrate with real inputs");
+void check_variety(const Graph& graph, const Calibrator& calibrator, const Log& log) {
+  size_t rows = 0;
+  bool any_varies = false;
+  for (const auto& [name, variety] : calibrator.varieties()) {
+    if (variety.is_empty()) continue;
+    if (!variety.has_finite_value())
+      fail("input \"{}\" is NaN or infinite all through the samples; calibrate with real inputs", name);
+    if (variety.has_nan()) log.warning(strf("input \"{}\" has NaN in the samples, which INT8 turns into 0", name));
+    rows = std::max(rows, variety.different_rows());
+    any_varies = any_varies || !variety.is_constant();
   }
-  if (calibrator.different_rows() < Calibrator::enough_rows) {
+  if (!any_varies)
+    fail("every sample is constant, and so tells nothing of the ranges that INT8 needs; calibrate with real inputs");
+  // Masks and the like may well be constant.
+  for (const Value input : graph.inputs()) {
+    const auto found = calibrator.varieties().find(input.as<Input>()->tensor);
+    if (found != calibrator.varieties().end() && found->second.is_constant() && is_floating(input.dtype()))
+      log.warning(strf("input \"{}\" is constant in the samples, so other values of it may saturate", found->first));
+  }
+  if (rows < Variety::enough_rows) {
     log.warning(strf("{} too few for INT8: other inputs may saturate; calibrate with 100 or more",
-                     calibrator.different_rows() == 1 ? "1 different sample is"
-                                                      : strf("{} different samples are", calibrator.different_rows())));
+                     rows == 1 ? "1 different sample is" : strf("{} different samples are", rows)));
   }
 }
 
@@ -29,8 +43,8 @@ void calibrate(const std::shared_ptr<Graph>& graph, const BuildSettings& setting
   const bool int8 = options.precision == Precision::int8;
   runtime::expect_plugins(*graph, {}, *device);
   Calibrator calibrator(graph, options, *settings.samples, device, counted, log);
-  log.info(strf("calibrated on {} sample{}", calibrator.usable_samples(), calibrator.usable_samples() == 1 ? "" : "s"));
-  if (int8) check_variety(calibrator, log);
+  log.info(strf("calibrated on {} batch{}", calibrator.usable_samples(), calibrator.usable_samples() == 1 ? "" : "es"));
+  if (int8) check_variety(*graph, calibrator, log);
   if (stored_as(options.precision) == DType::f16) keep_outside_half_range(*graph);
   double error = options.tolerance > 0 ? keep_until_tolerance(graph, options.tolerance, calibrator, log) : 0;
   if (int8) choose_limits(*graph, calibrator, options.tolerance > 0, how, log);
@@ -74,7 +88,7 @@ std::shared_ptr<Graph> settle_precision(std::shared_ptr<Graph> graph, const Buil
     calibrate(graph, settings, device, counted, how, log);
     release_free_memory();
   } else {
-    load_ranges(settings.ranges, *graph, how);
+    load_ranges(settings.ranges, *graph, how, log);
     if (!counted.empty() && std::ranges::max(how.limits) == 0) {
       fail("{}: has no limits for INT8; save it again from a build with --precision int8", settings.ranges);
     }

@@ -10,6 +10,7 @@
 #include "compile/int8.h"
 #include "compile/numerics.h"
 #include "core/files.h"
+#include "optimize/rules/values.h"
 
 namespace kiln {
 namespace {
@@ -38,6 +39,12 @@ std::map<const Node*, std::vector<std::string>> keys_of(const std::vector<Node*>
   return keys;
 }
 
+/// A name in quotes, and perhaps a number.
+bool is_key(std::string_view text) {
+  const size_t end = text.find_last_not_of(" 0123456789");
+  return text.starts_with('"') && end > 0 && text[end] == '"';
+}
+
 struct RangeLine {
   float least = 0, greatest = 0, limit = 0;
   std::string verdict;
@@ -60,7 +67,7 @@ std::map<std::string, RangeLine> read_range_lines(std::string_view text) {
     RangeLine entry;
     std::string key;
     if (!(words >> entry.least >> entry.greatest >> entry.limit >> entry.verdict) ||
-        !std::getline(words >> std::ws, key) || entry.least > entry.greatest || entry.limit < 0) {
+        !std::getline(words >> std::ws, key) || !is_key(key) || entry.least > entry.greatest || entry.limit < 0) {
       fail("line {} is not of the form LEAST GREATEST LIMIT VERDICT \"NAME\"", number);
     }
     entries[key] = entry;
@@ -75,20 +82,26 @@ std::string_view verdict_of(const Numerics& numerics) {
              : "-";
 }
 
-void follow_verdict(const std::string& verdict, Numerics& numerics) {
-  if (verdict == "fp32") return void(numerics.keep = std::max(numerics.keep, Numerics::Keep::tolerance));
+/// False if it is about a product, and the node neither is nor finishes one.
+bool follow_verdict(const std::string& verdict, Node& node) {
+  if (verdict == "fp32") node.numerics.keep = std::max(node.numerics.keep, Numerics::Keep::tolerance);
   for (const Numerics::Int8 reason : {Numerics::Int8::outliers, Numerics::Int8::tolerance}) {
     if (verdict != name_of(reason)) continue;
-    if (numerics.int8 == Numerics::Int8::chosen) numerics.int8 = reason;
-    return;
+    const std::vector<Value> hosts = hosts_of(Value(&node));
+    for (const Value host : hosts) {
+      if (host.node().numerics.int8 == Numerics::Int8::chosen) host.node().numerics.int8 = reason;
+    }
+    return std::ranges::any_of(hosts, rules::is_product);
   }
-  if (verdict != "-") fail("\"{}\" is no verdict; give -, outliers, tolerance or fp32", verdict);
+  if (verdict != "-" && verdict != "fp32") fail("\"{}\" is no verdict; give -, outliers, tolerance or fp32", verdict);
+  return true;
 }
 
 }  // namespace
 
 void check_range_destination(const std::string& path) {
   std::error_code ignored;
+  if (!std::filesystem::is_fifo(path, ignored)) const FileWriter trial(path);
   if (!std::filesystem::is_regular_file(path, ignored)) return;
   const Blob file = map_file(path);
   if (file.size > 0 && !text_in(file).starts_with(title))
@@ -111,7 +124,7 @@ void save_ranges(const std::string& path, const Graph& graph, const Quantization
   file.commit();
 }
 
-void load_ranges(const std::string& path, Graph& graph, Quantization& how) {
+void load_ranges(const std::string& path, Graph& graph, Quantization& how, const Log& log) {
   const Blob file = map_file(path);
   try {
     const std::map<std::string, RangeLine> entries = read_range_lines(text_in(file));
@@ -126,7 +139,8 @@ void load_ranges(const std::string& path, Graph& graph, Quantization& how) {
       const RangeLine& entry = entries.at(*key);
       node->numerics.least = entry.least;
       node->numerics.greatest = entry.greatest;
-      follow_verdict(entry.verdict, node->numerics);
+      if (!follow_verdict(entry.verdict, *node))
+        log.warning(strf("{}: {} is no product's result, so its verdict changes nothing", path, *key));
       if (node->graph == &graph) how.limits[node->id] = entry.limit;
       ++matched;
     }

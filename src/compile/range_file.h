@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "core/log.h"
 #include "optimize/quantize.h"
 
 namespace kiln {
@@ -11,9 +12,9 @@ void save_ranges(const std::string& path, const Graph& graph, const Quantization
 
 /// Sets the nodes' ranges, the limits, and what was kept from bytes or from FP16 for accuracy. Fails unless the file is
 /// whole and is for this model.
-void load_ranges(const std::string& path, Graph& graph, Quantization& how);
+void load_ranges(const std::string& path, Graph& graph, Quantization& how, const Log& log);
 
-/// Fails if saving there would replace a file of another kind.
+/// Fails if saving there cannot work, or would replace a file of another kind.
 void check_range_destination(const std::string& path);
 
 }  // namespace kiln

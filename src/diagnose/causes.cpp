@@ -93,10 +93,11 @@ Suspicion explain_layer(const Reading& reading, const Evidence& evidence) {
         strf("it chooses among values so close that an error of {:.2g} changes their order", reading.operand_error);
     found.remedy = tie_remedy;
   } else if (found.cause == "int8_rounding") {
-    found.message =
-        strf("bytes raise the error more here than anywhere else, from {:.2g} to {:.2g}{}", reading.operand_error,
-             reading.error,
-             reading.magnitude >= (reading.dtype == DType::u8 ? 255 : 127) ? ", and its largest values saturate" : "");
+    found.message = strf("bytes raise the error more here than anywhere else, from {:.2g} to {:.2g}{}",
+                         reading.operand_error, reading.error,
+                         reading.quantizes && reading.magnitude >= (reading.dtype == DType::u8 ? 255 : 127)
+                             ? ", and its largest values saturate"
+                             : "");
     found.remedy = "calibrate with samples like these inputs, or let --tolerance choose the layers that stay in floats";
   } else if (found.cause == "not_finite") {
     found.message = strf("its values reach {:.3g}, which {} cannot hold", reading.magnitude, name_of(reading.dtype));

@@ -176,6 +176,8 @@ class Differ {
     if (!outputs_are_off) return;
     if (has_jump) {
       steepest->verdict = steepest->chooses ? "tie" : "ill_conditioned";
+      // Bytes that are kept beside their floats have no reading, so their error first shows in the product.
+      if (steepest->multiplies_bytes) steepest->verdict = "int8_rounding";
       return add(explain_layer(*steepest, evidence));
     }
     const auto coarsest = std::ranges::max_element(

@@ -43,7 +43,8 @@ struct Reading {
   double operand_error = 0;  ///< The worst of what it reads.
   double allowance = 0;      ///< The most that ordinary rounding makes in such a layer.
   bool chooses = false;      ///< It gives positions, as a sort does.
-  bool quantizes = false;    ///< It rounds floats to bytes.
+  bool multiplies_bytes = false;
+  bool quantizes = false;  ///< It rounds floats to bytes.
 };
 
 struct Diff {

@@ -154,6 +154,7 @@ void Examiner::see(const runtime::ObservedStep& step) {
   const Tensor exact = is_plugin ? got : exact_result(group, operands, sizes);
   reading.magnitude = largest_magnitude(exact);
   reading.made = distance(got, as_numbers(group, exact));
+  reading.multiplies_bytes = group.multiplies_bytes();
   reading.quantizes = group.quantizes();
   // A value near the middle of two steps may go to either.
   if (reading.quantizes) reading.allowance = std::max(reading.allowance, 1.5 / std::max(reading.magnitude, 1.0));

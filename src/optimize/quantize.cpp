@@ -22,14 +22,6 @@ constexpr int64_t most_terms = INT32_MAX / (255 * 127);
 
 bool is_chosen(Value x) { return x.node().numerics.int8 == Int8::chosen; }
 
-/// The products that a Map finishes.
-std::vector<Value> hosts_of(Value x) {
-  if (x.as<Map>() == nullptr) return {x};
-  std::vector<Value> hosts = x.node().inputs;
-  std::erase_if(hosts, [&](Value input) { return !rules::is_product(input) || input.shape() != x.shape(); });
-  return hosts;
-}
-
 /// Whether it gives the same on bytes, and is to run on them.
 bool moves_bytes(Value x) {
   if (const auto* resize = x.as<Resize>()) return !resize->linear;
@@ -91,10 +83,10 @@ QuantizedWeights quantized_by_channel(const Tensor& weights, bool keeps_pairs_sm
   const size_t taps = length / weights.shape()[1];
   int8_t* to = result.bytes.mutable_values<int8_t>().data();
   for (size_t first = 0; first < all.size(); first += length) {
-    float largest = 0;
-    for (const float weight : all.subspan(first, length)) largest = std::max(largest, std::abs(weight));
+    double largest = 0;
+    for (const double weight : all.subspan(first, length)) largest = std::max(largest, std::abs(weight));
     for (size_t pair = first; keeps_pairs_small && pair + taps < first + length; pair += 2 * taps) {
-      for (size_t i = pair; i < pair + taps; ++i) largest = std::max(largest, std::abs(all[i] + all[i + taps]));
+      for (size_t i = pair; i < pair + taps; ++i) largest = std::max(largest, std::abs(double{all[i]} + all[i + taps]));
     }
     const double step = result.steps.emplace_back(largest / 127.0);
     const double factor = step > 0 ? 1 / step : 0;
@@ -142,6 +134,11 @@ class Quantizer {
     return lean;
   }
 
+  float step_of(Value former) {
+    const Held& leader = tensors_[leader_of(former.id())];
+    return leader.limit / (leader.is_signed ? 127.F : 255.F);
+  }
+
  private:
   /// How a tensor of the former graph is held.
   struct Held {
@@ -159,11 +156,6 @@ class Quantizer {
   int leader_of(int id) {
     while (tensors_[id].leader != id) id = tensors_[id].leader = tensors_[tensors_[id].leader].leader;
     return id;
-  }
-
-  float step_of(Value former) {
-    const Held& leader = tensors_[leader_of(former.id())];
-    return leader.limit / (leader.is_signed ? 127.F : 255.F);
   }
 
   /// After all its users.
@@ -300,6 +292,13 @@ class Quantizer {
 
 }  // namespace
 
+std::vector<Value> hosts_of(Value x) {
+  if (x.as<Map>() == nullptr) return {x};
+  std::vector<Value> hosts = x.node().inputs;
+  std::erase_if(hosts, [&](Value input) { return !rules::is_product(input) || input.shape() != x.shape(); });
+  return hosts;
+}
+
 Int8 suitability_for_bytes(Value x) {
   if (rules::channel_axis(x) < 0) return Int8::none;
   if (x.as<ConvTranspose>() != nullptr || computed_as(x.dtype()) != DType::f32 || !rules::known(x.input(1))) {
@@ -345,6 +344,13 @@ std::vector<Value> sources_of_bytes(Value product) {
     }
   }
   return sources;
+}
+
+std::vector<float> steps_of_bytes(const Graph& graph, const Quantization& how) {
+  Quantizer quantizer(graph, how);
+  std::vector<float> steps;
+  for (const Node& node : graph.nodes()) steps.push_back(quantizer.step_of(graph.value(node.id)));
+  return steps;
 }
 
 std::unique_ptr<Graph> quantize(const Graph& graph, const Quantization& how) { return Quantizer(graph, how).run(); }

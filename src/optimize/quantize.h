@@ -11,6 +11,9 @@ namespace kiln {
 /// `chosen` for a product that could take bytes, as far as the graph tells; `none` for what is no product of floats.
 Numerics::Int8 suitability_for_bytes(Value x);
 
+/// The products that a Map finishes. Any other node is its own.
+std::vector<Value> hosts_of(Value x);
+
 /// For each node, whether `quantize` may ask for its limit.
 std::vector<bool> may_be_quantized(const Graph& graph);
 
@@ -26,6 +29,9 @@ struct Quantization {
   /// See `Target::prefers_small_pairs`. It costs the weights less than a bit.
   bool keeps_pairs_small = false;
 };
+
+/// For each node that gets bytes, what one of them stands for. Tensors that share a scale take the coarsest.
+std::vector<float> steps_of_bytes(const Graph& graph, const Quantization& how);
 
 /// Rewrites the products whose `Numerics::int8` is `chosen`. Weights get a scale for each channel. All scales are
 /// constants and no numbers in expressions, so that layers of one shape share their kernels.

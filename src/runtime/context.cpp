@@ -321,6 +321,16 @@ void Context::wait() {
   state_->queue->wait();
 }
 
+Tensor Context::input(size_t input) {
+  ensure(!varying_ && state_->input(input).bound == nullptr, "this input cannot be read back");
+  Slot& slot = state_->input(input);
+  const Memory memory = allocate_host(slot.needed);
+  state_->queue->use_stream(std::nullopt);
+  if (slot.needed > 0) state_->queue->copy(memory.get(), slot.address(), slot.needed);
+  state_->queue->wait();
+  return {slot.port->type.dtype, input_shape(input), Blob{memory, slot.needed}};
+}
+
 Tensor Context::output(size_t output) {
   if (varying_) return varying_->output(output);
   State& state = *state_;

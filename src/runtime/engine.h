@@ -110,6 +110,8 @@ class Context {
   /// control depend on data, it waits for the work that decides them.
   void enqueue(std::optional<void*> stream = std::nullopt);
   void wait();
+  /// A copy of what the last run read. The input must have been set, not bound, and the engine have no variants.
+  Tensor input(size_t input);
   /// An output of the last run in host memory, valid until the next. Waits for the run.
   Tensor output(size_t output);
 

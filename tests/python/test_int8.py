@@ -127,6 +127,32 @@ def test_an_input_with_outliers_stays_in_floats(kiln):
     assert choices["layer0"] == "int8"
 
 
+def two_branches():
+    """`x` has a product to itself, and shares another with `h`, which is a thousand times larger."""
+    net, x = Network(), SAMPLES["x"].reshape(-1, 512)
+    both = net.add("MatMul", "both", net.add("Concat", "joined", "x", "h", axis=1), net.normal(1024, 512))
+    outputs = [net.add("MatMul", "own", "x", net.normal(512, 512)), both]
+    samples = {"x": x, "h": x[::-1] * 1000}
+    np.savez("samples.npz", **samples)
+    shapes = {name: ["batch", 512] for name in samples}
+    return save_model(Path("m.onnx"), net.nodes, shapes, outputs, net.weights), samples
+
+
+def test_a_shared_scale_spoils_no_other_product(kiln):
+    model, samples = two_branches()
+    assert built(kiln, "--calibrate", "samples.npz")[0] == {"both": "outliers", "own": "int8"}
+    assert relative_error(saved_outputs(kiln, "m.plan", inputs=samples), expected(model, samples)) < 0.02
+
+
+def test_diff_blames_the_bytes_of_a_tensor_that_stays_in_floats_too(kiln):
+    net = Network()
+    net.save([net.add("MatMul", "own", "x", net.normal(512, 512)), net.add("Tanh", "other", "x")], (108, 512))
+    np.savez("in.npz", x=SAMPLES["x"].reshape(-1, 512))
+    Path("r.txt").write_text('kiln ranges 1\n-4 4 4000 - "x"\nend\n')
+    said = kiln("diff", "m.onnx", *INT8, "--device", "cpu", "--ranges", "r.txt", "--inputs", "in.npz", status=1).stdout
+    assert 'int8_rounding in node "own"' in said
+
+
 def test_a_large_error_gets_a_warning(kiln):
     perceptron(lambda net, x: net.add("Sin", "wave", net.add("Mul", "fast", x, net.constant(np.float32(30)))))
     words = ("build", "m.onnx", "-o", "m.plan", *INT8, "--device", "cpu", "--calibrate", "samples.npz")
@@ -162,7 +188,7 @@ def test_diff_calls_it_rounding_and_shows_the_choices(kiln, device, calibrated):
     words = ("diff", detector(), *INT8, *calibrated, *on(device), "--inputs", "in.npz")
     report = kiln.json(*words)
     assert report["ok"]
-    reading = next(each for each in report["tensors"] if each["name"] == "reduce/out")
+    reading = next(each for each in report["tensors"] if each["name"] == "stem/out")  # Two readers: never fused away.
     assert (reading["dtype"], reading["verdict"]) == ("u8", "rounding")
     assert 0 < reading["error"] < 0.25
     assert sum(each["int8"] for each in report["int8"]) == 7
@@ -196,6 +222,16 @@ def test_ranges_of_the_first_format_are_followed(kiln):
     np.testing.assert_allclose(got[0, :4], [0, 0.12, 1.01, 2.55], 1e-5)
 
 
+def test_a_verdict_reaches_the_product_behind_a_bias(kiln):
+    net = Network()
+    net.save([net.conv("second", net.conv("first", "x", 64, 64, 3), 64, 64, 3, None)], (1, 64, 32, 32))
+    lines = ['-4 4 4 outliers "x"', '0 4 4 - "first/out"', '-4 4 0 tolerance "second"']
+    Path("r.txt").write_text("\n".join(["kiln ranges 1", *lines, "end"]))
+    assert built(kiln, "--ranges", "r.txt")[0] == {"first": "int8", "second": "tolerance"}
+    said = kiln("build", "m.onnx", "-o", "m.plan", *INT8, "--device", "cpu", "--ranges", "r.txt").stderr
+    assert '"x" is no product\'s result' in said
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
@@ -203,6 +239,8 @@ def test_ranges_of_the_first_format_are_followed(kiln):
         (lambda text: text.replace("ranges 1", "ranges 2"), "later format"),
         (lambda text: text.replace(" - ", " maybe ", 1), '"maybe" is no verdict'),
         (lambda text: text.replace("tensor\n", "tensor\nnan 1 1 - x\n"), "line 3"),
+        (lambda text: text.replace('"x"', "x"), "line 3"),
+        (lambda text: text.replace('"x"', '"x" # mine'), "line 3"),
         (lambda text: text.replace("layer", "other"), "another model"),
         (lambda _: "1 2 3", "no file of ranges"),
     ],
@@ -223,6 +261,11 @@ def test_saving_ranges_replaces_no_other_file(kiln, calibrated):
         in kiln("build", "m.onnx", "-o", "m.plan", *INT8, *calibrated, "--save-ranges", "m.onnx", status=2).stderr
     )
     assert Path("m.onnx").read_bytes() == before
+    words = ("build", "m.onnx", "-o", "m.plan", *INT8, *calibrated, "--save-ranges")
+    assert "a file of its own" in kiln(*words, "./m.plan", status=2).stderr
+    said = kiln(*words, "nowhere/r.txt", status=2).stderr
+    assert "nowhere/r.txt" in said
+    assert "calibrated" not in said
 
 
 def pictures(count, folder="pictures", colour=None):
@@ -247,6 +290,49 @@ def test_bad_samples_are_named(kiln):
     assert "no sample" in said("--calibrate", "none")
     Path("broken.npz").write_text("not an archive")
     assert "broken.npz" in said("--calibrate", "broken.npz")
+
+
+@pytest.mark.parametrize(
+    ("shape", "op"),
+    [((1, 2, 16, 16), "Flatten"), ((1, 16, 32, 1), "Flatten"), ((512,), "Identity"), ((1, 1), "Identity")],
+)
+def test_samples_are_judged_as_they_are_given(kiln, shape, op):
+    def said(samples, status):
+        np.savez("samples.npz", x=samples)
+        words = ("build", "m.onnx", "-o", "m.plan", *INT8, "--device", "cpu", "--calibrate", "samples.npz")
+        return kiln(*words, status=status).stderr
+
+    net = Network()
+    net.save([net.add("MatMul", "y", net.add(op, "flat", "x"), net.normal(int(np.prod(shape)), 512))], shape)
+    x = np.random.default_rng(0).standard_normal((20, *shape), np.float32)
+    assert "samples" not in said(x, 0).replace("on the samples", "")
+    assert 'input "x" has NaN' in said(np.where(x > 0.5, np.nan, x), 0)
+    assert "NaN or infinite all through" in said(x * np.inf, 2)
+    assert "every sample is constant" in said(np.zeros_like(x) if x.size == len(x) else x * 0, 2)
+
+
+def test_a_constant_input_among_others_is_named(kiln):
+    _, samples = two_branches()
+    np.savez("samples.npz", x=samples["x"], h=np.ones_like(samples["h"]))
+    said = kiln("build", "m.onnx", "-o", "m.plan", *INT8, "--device", "cpu", "--calibrate", "samples.npz").stderr
+    assert 'input "h" is constant' in said
+    assert 'input "x"' not in said
+
+
+def test_the_command_and_python_find_the_same_samples(kiln, caplog):
+    model = detector((1, 3, 32, 32))
+    np.save(Path(pictures(20), "labels.npy"), np.arange(20))
+    Path("nest/inner").mkdir(parents=True)
+    np.savez("nest/inner/samples.npz", **SAMPLES)
+    for folder in ("pictures", "nest"):
+        assert (
+            "warning"
+            not in kiln("build", model, "-o", "m.plan", *INT8, "--device", "cpu", "--calibrate", folder).stderr
+        )
+    with caplog.at_level(logging.WARNING, "kilnrt"):
+        for samples in ("pictures", "nest", tuple(SAMPLES["x"][:, None])):
+            kilnrt.build(model, precision="int8", calibrate=samples, device="cpu", effort=0)
+    assert not caplog.text
 
 
 @pytest.mark.parametrize("batch", [1, 3])
@@ -276,6 +362,7 @@ def test_ten_times_the_samples_take_no_more_memory(kiln, form):
         else:
             np.savez(samples := "samples.npz", x=np.random.default_rng(0).random((count, 3, 32, 32), np.float32))
         words = ["build", "m.onnx", "-o", "m.plan", *map(str, INT8), "--device", "cpu", "--calibrate", samples]
+        words += ["--threads", "1"]  # With more, chance decides whose heap holds what.
         timed = subprocess.run(
             ["/usr/bin/time", "-f", "%M", kiln.path, *words], check=True, stderr=subprocess.PIPE, text=True
         )

@@ -138,3 +138,13 @@ def test_a_model_from_pytorch(kiln, device):
     assert (
         relative_error(saved_outputs(kiln, "m.plan", "--device", device, inputs=FRESH), {"y": module(x).numpy()}) < 2e-3
     )
+
+
+def test_a_sum_that_could_leave_32_bits_stays_in_floats(kiln):
+    terms = 70_000
+    nodes = [make_node("DequantizeLinear", [name, "scale"], [f"{name}_real"]) for name in "xw"]
+    nodes.append(make_node("MatMul", ["x_real", "w_real"], ["y"]))
+    constants = {"scale": np.asarray(np.float32(0.5)), "w": np.full((terms, 16), 127, np.int8)}
+    model = save_model(Path("m.onnx"), nodes, {"x": (np.uint8, [1, terms])}, ["y"], constants)
+    got = saved_outputs(kiln, model, "--device", "cpu", inputs={"x": np.full((1, terms), 255, np.uint8)})["y"]
+    np.testing.assert_allclose(got, terms * 255 * 127 / 4, 1e-3)

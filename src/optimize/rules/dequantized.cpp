@@ -65,6 +65,9 @@ Rewrite multiply_before_dequantizing(Value x, const Usage& /*usage*/) {
   if (!is_scaled_only_along(*left, -1) || !is_scaled_only_along(*right, conv != nullptr ? 0 : x.rank() - 1)) {
     return decline("a scale changes within a sum");
   }
+  const Shape& weights = x.input(1).shape();
+  const Dim terms = conv != nullptr ? product({weights.begin() + 1, weights.end()}) : weights.end()[-2];
+  if (terms.bounds().least > INT32_MAX / (255 * 255)) return decline("a sum could leave i32");
   Shape channels(x.rank(), 1);
   channels[channel_axis(x)] = product(right->scale.shape());
   const Value sums = conv != nullptr ? convolve_bytes(*conv, left->factor, right->factor)
