@@ -368,7 +368,8 @@ def test_ten_times_the_samples_take_no_more_memory(kiln, form):
         )
         return int(timed.stderr.split()[-1])
 
-    detector((1, 3, 32, 32))
+    net = Network()
+    net.save([net.conv("second", net.conv("first", "x", 3, 32, 3, stride=2), 32, 32, 3)], (1, 3, 32, 32))
     few, many = peak_kilobytes(500), peak_kilobytes(5000)
     print(f"{few} and {many} kB")
     assert many <= few + 1024  # The names of the files.
