@@ -32,7 +32,7 @@ TEST(Histogram, FindsTheKnownLimitsOfANormalDistribution) {
   EXPECT_NEAR(histogram.limit(RangeMethod::percentile, 127), 3.89, 0.1);
   EXPECT_NEAR(histogram.limit(RangeMethod::entropy, 127), 4.4, 1);
   EXPECT_NEAR(bell_with(0).limit(RangeMethod::least_squares, 127), 3.9, 0.25);
-  EXPECT_NEAR(histogram.share_lost(2 * 127, 127), 0.683, 0.005);
+  EXPECT_NEAR(histogram.share_lost(2), 0.683, 0.005);
 }
 
 TEST(Histogram, HasNoLimitForZeros) {
