@@ -116,12 +116,12 @@ def test_samples_may_be_images_or_a_folder_of_arrays(kiln):
     Path("images").mkdir()
     Path("images/seven.png").write_bytes((DEMO / "seven.png").read_bytes())
     quick = ("-o", "m.plan", "--precision", "fp16", "--device", "cpu", "--effort", 0)
-    assert "on 1 sample" in kiln("build", DIGITS, *quick, "--calibrate", "images").stderr
+    assert "on 1 batch" in kiln("build", DIGITS, *quick, "--calibrate", "images").stderr
     kilnrt.build(DIGITS, device="cpu", effort=0, precision="fp16", calibrate="images")
     Path("arrays").mkdir()
     np.save("arrays/a.npy", X["x"])
     np.savez("arrays/b.npz", x=normal(2, 64))
-    assert "on 6 samples" in kiln("build", products(), *quick, "--calibrate", "arrays").stderr
+    assert "on 6 batches" in kiln("build", products(), *quick, "--calibrate", "arrays").stderr
 
 
 @pytest.mark.parametrize("samples", [X, X["x"], [X["x"][:1], X["x"][1:]], "samples.npz"], ids=type)
