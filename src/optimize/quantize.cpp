@@ -8,6 +8,7 @@
 
 #include "graph/given_graph.h"
 #include "graph/symbols.h"
+#include "optimize/quantized_weights.h"
 #include "optimize/rules/values.h"
 
 namespace kiln {
@@ -68,34 +69,6 @@ Tensor multiplied(const Tensor& tensor, double factor) {
   std::vector<double> values(exact.values<double>().begin(), exact.values<double>().end());
   for (double& value : values) value *= factor;
   return Tensor::of_reals(DType::f32, tensor.shape(), values);
-}
-
-struct QuantizedWeights {
-  Tensor bytes;
-  std::vector<double> steps;  ///< For each channel.
-};
-
-/// `weights` have the filters first, and then the channels.
-QuantizedWeights quantized_by_channel(const Tensor& weights, bool keeps_pairs_small) {
-  QuantizedWeights result{Tensor(DType::i8, weights.shape()), {}};
-  const std::span<const float> all = weights.values<float>();
-  const size_t length = all.size() / weights.shape()[0];
-  const size_t taps = length / weights.shape()[1];
-  int8_t* to = result.bytes.mutable_values<int8_t>().data();
-  for (size_t first = 0; first < all.size(); first += length) {
-    double largest = 0;
-    for (const double weight : all.subspan(first, length)) largest = std::max(largest, std::abs(weight));
-    for (size_t pair = first; keeps_pairs_small && pair + taps < first + length; pair += 2 * taps) {
-      for (size_t i = pair; i < pair + taps; ++i) largest = std::max(largest, std::abs(double{all[i]} + all[i + taps]));
-    }
-    const double step = result.steps.emplace_back(largest / 127.0);
-    const double factor = step > 0 ? 1 / step : 0;
-    // Adding and taking away this number rounds to a whole one, far faster than a call does.
-    constexpr double rounder = 0x1.8p52;
-    for (const float weight : all.subspan(first, length))
-      *to++ = static_cast<int8_t>(weight * factor + rounder - rounder);
-  }
-  return result;
 }
 
 Tensor weights_by_channel(Value product) {

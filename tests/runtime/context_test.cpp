@@ -89,6 +89,21 @@ TEST_F(ImageContexts, AGpuCopiesHostPixelsAndReadsItsOwnInEveryRun) {
   EXPECT_EQ(context.output(0), seen(host, frames(bytes.data())));
 }
 
+TEST_F(ImageContexts, AnInputIsReadBackAsTheRunSawIt) {
+  Context context(engine_for(*this, std::make_shared<SimulatedDevice>()));
+  const Tensor preprocessed = seen(context, frames(bytes.data())).converted(DType::f64);
+  context.set_images(0, frames(bytes.data() + 1), how);
+  context.enqueue();
+  const Tensor next = context.input(0);
+  EXPECT_EQ(next, context.output(0));
+  EXPECT_NE(next.converted(DType::f64), preprocessed);
+
+  const Tensor first = preprocessed.converted(DType::f32);
+  context.set_input(0, DType::f32, first.bytes().data.get(), first.bytes().size);
+  context.enqueue();
+  EXPECT_EQ(context.input(0), first);
+}
+
 TEST_F(ImageContexts, ASteadyRunAllocatesNothing) {
   Context context(engine_for(*this, open_cpu(1)));
   auto images = frames(bytes.data());
