@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
-project(kiln VERSION 0.1.0 LANGUAGES C CXX)
+project(kiln VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "An inference optimizer and runtime for NVIDIA GPUs and CPUs")
 
 option(KILN_COMMAND "Build the command, which needs libjpeg, libpng and zlib as archives" ON)
 option(KILN_TESTS "Build the tests" ON)
@@ -45,7 +46,15 @@ function(kiln_sources)
   endforeach()
 endfunction()
 
-kiln_sources(core graph plugin reference import import/darknet import/fallback import/onnx import/tensorflow optimize
+# The name of the folders that hold what only this system needs.
+if(WIN32)
+  set(system windows)
+  include(cmake/windows.cmake)
+else()
+  set(system posix)
+endif()
+
+kiln_sources(core core/${system} graph plugin reference import import/darknet import/fallback import/onnx import/tensorflow optimize
              optimize/rules optimize/lowering backend plan compile runtime image diagnose)
 
 # Parts with build rules of their own.

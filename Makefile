@@ -4,6 +4,7 @@ VENV ?= .venv
 # TensorFlow has its own, since it pins the versions of protobuf and NumPy.
 TENSORFLOW_VENV ?= $(VENV)/tensorflow
 JOBS ?= $(shell nproc)
+FUZZ_SECONDS ?= 900
 # Where the benchmark's models are exported.
 KILN_MODELS ?= $(abspath build/models)
 
@@ -17,9 +18,12 @@ CXX_FILES = $(shell find cli examples include python src tests -regex '.*\.\(c\|
 OLDEST_X86 := qemu-x86_64 -cpu Nehalem
 in_shards = seq 0 $$(($(JOBS) - 1)) | xargs -P0 -I% env GTEST_TOTAL_SHARDS=$(JOBS) GTEST_SHARD_INDEX=% $(1) \
   --gtest_filter='Cpu.*' --gtest_brief=1
+FUZZ_FLAGS := -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+configure_sanitized = @test -f $(1)/build.ninja || cmake -S . -B $(1) -G Ninja -DCMAKE_CXX_COMPILER=clang++-19 \
+  -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_FLAGS='-O1 -gline-tables-only -w $(2)' -DKILN_COMMAND=OFF -DKILN_BATCH=ON
 export KILN KILN_MODELS
 
-.PHONY: all python demo test test-all test-emulated lint format bench install clean
+.PHONY: all python demo test test-all test-emulated test-threads fuzz lint format bench install packages windows clean
 .NOTPARALLEL:
 
 all:
@@ -45,12 +49,14 @@ test: python
 	ctest --test-dir $(BUILD) -j$(JOBS) --output-on-failure
 	$(PYTHON) -m pytest -q -rs
 
-test-all: test
+test-all: test packages windows
 	@$(SETUP) large
+	@$(SETUP) ray
+	@$(SETUP) wine
 	$(PYTHON) -m pytest -q -rs -m large
 	@VENV=$(TENSORFLOW_VENV) scripts/setup.sh tensorflow
 	$(TENSORFLOW_VENV)/bin/python -m pytest -q -rs tests/with_tensorflow
-	$(MAKE) test-emulated
+	$(MAKE) test-emulated test-threads
 
 # On an x86 machine: the CPU's kernels on Arm, and on the oldest x86 processor that Kiln supports.
 test-emulated: all
@@ -63,6 +69,21 @@ test-emulated: all
 	  -DCMAKE_CXX_FLAGS=-O1 -DKILN_COMMAND=OFF -DKILN_PRECOMPILE=ON -DKILN_BATCH=ON
 	ninja -C build/arm64 -j$(JOBS) kernels_tests
 	$(call in_shards,qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm64/bin/kernels_tests)
+
+# Contexts that run at once, and the pool, under ThreadSanitizer.
+test-threads: all
+	@$(SETUP) sanitizers
+	$(call configure_sanitized,build/threads,-fsanitize=thread)
+	ninja -C build/threads -j$(JOBS) runtime_tests cpu_tests variants_tests
+	ctest --test-dir build/threads -R '^(runtime|cpu|variants)$$' --output-on-failure
+
+# libFuzzer on each reader, for FUZZ_SECONDS, under AddressSanitizer and UndefinedBehaviorSanitizer.
+fuzz: all
+	@$(SETUP) sanitizers
+	@$(SETUP) test
+	$(call configure_sanitized,build/readers,$(FUZZ_FLAGS))
+	ninja -C build/readers -j$(JOBS) fuzz_readers
+	$(PYTHON) tests/readers/campaign.py build/readers --kiln $(KILN) --seconds $(FUZZ_SECONDS) --jobs $(JOBS)
 
 lint: python
 	@$(SETUP) lint
@@ -108,6 +129,20 @@ bench: python
 
 install: all
 	cmake --install $(BUILD) --strip $(if $(PREFIX),--prefix $(PREFIX))
+
+# A .tar.gz, a .deb, an sdist and a wheel, in build/packages.
+packages: all
+	@$(SETUP) packages
+	cpack --config $(BUILD)/CPackConfig.cmake -B build/packages
+	$(PYTHON) -m build --outdir build/packages
+
+# A zip for 64-bit Windows, in build/packages.
+windows:
+	@$(SETUP) windows
+	@test -f build/windows/build.ninja || cmake -S . -B build/windows -G Ninja --toolchain cmake/mingw.cmake \
+	  -DCMAKE_BUILD_TYPE=Release -DKILN_TESTS=OFF -DKILN_BATCH=ON
+	ninja -C build/windows -j$(JOBS)
+	cpack --config build/windows/CPackConfig.cmake -B build/packages
 
 clean:
 	rm -rf $(BUILD)

@@ -1,12 +1,12 @@
 #include <algorithm>
-#include <cmath>
+#include <array>
 
 #include "commands.h"
 #include "console.h"
 #include "json.h"
-#include "names.h"
 #include "page.h"
 #include "prepare.h"
+#include "profile.h"
 
 namespace kiln::cli {
 namespace {
@@ -22,12 +22,7 @@ struct Timing {
   double wall_ms = 0;
   double enqueue_ms = 0;
 
-  double percentile(double share) const {
-    const double position = share * static_cast<double>(rounds_ms.size() - 1);
-    const auto below = static_cast<size_t>(position);
-    return std::lerp(rounds_ms[below], rounds_ms[std::min(below + 1, rounds_ms.size() - 1)],
-                     position - std::floor(position));
-  }
+  double percentile(double share) const { return percentile_of(rounds_ms, share); }
 };
 
 double queued_wall_ms(runtime::Context& context, int runs) {
@@ -74,40 +69,6 @@ Timing time_runs(runtime::Context& context, double seconds) {
   }
   timing.enqueue_ms = host ? timing.wall_ms : enqueue_ms(context);
   return timing;
-}
-
-double share_of(double part, double whole) { return whole > 0 ? part / whole : 0; }
-
-Json layer_json(const LayerProfile& layer) {
-  return Json::object({{"nodes", node_names(layer.origin)},
-                       {"op", layer.op},
-                       {"kernel", layer.kernel},
-                       {"output", layer.output.text()},
-                       {"ms", 1e3 * layer.seconds},
-                       {"floor_ms", 1e3 * layer.floor_seconds},
-                       {"share_of_limit", share_of(layer.floor_seconds, layer.seconds)},
-                       {"flops", layer.flops},
-                       {"bytes", layer.bytes}});
-}
-
-void print_profile(const std::vector<LayerProfile>& layers) {
-  double total = 0, floor = 0;
-  for (const LayerProfile& layer : layers) {
-    total += layer.seconds;
-    floor += layer.floor_seconds;
-  }
-  const auto figures = [&](double seconds, double floor_seconds) {
-    return Row{strf("{:.4f}", 1e3 * seconds), strf("{:.1f}%", 100 * share_of(seconds, total)),
-               strf("{:.4f}", 1e3 * floor_seconds), strf("{:.0f}%", 100 * share_of(floor_seconds, seconds))};
-  };
-  std::vector<Row> rows{{"ms", "of run", "floor ms", "of limit", "op", "output", "kernel", "nodes"}};
-  for (const LayerProfile& layer : layers) {
-    Row& row = rows.emplace_back(figures(layer.seconds, layer.floor_seconds));
-    row.insert(row.end(), {layer.op, layer.output.text(), layer.kernel, short_name(layer.origin)});
-  }
-  rows.emplace_back(figures(total, floor)).emplace_back("total");
-  print_line("");
-  print_table(rows, "rrrrllll");
 }
 
 }  // namespace

@@ -41,5 +41,7 @@ void check_command(const Options& options, const Log& log);
 void diff_command(const Options& options, const Log& log);
 void inspect_command(const Options& options, const Log& log);
 void doctor_command(const Options& options, const Log& log);
+/// It has a grammar of its own.
+void trtexec_command(const std::vector<std::string>& words);
 
 }  // namespace kiln::cli

@@ -1,11 +1,11 @@
 #include "diagnose/diff.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "commands.h"
 #include "console.h"
 #include "core/files.h"
+#include "core/paths.h"
 #include "diagnose/pixels.h"
 #include "diagnose/reduction.h"
 #include "diff_report.h"
@@ -16,7 +16,9 @@
 namespace kiln::cli {
 namespace {
 
-std::string inputs_file_for(const std::string& model) { return std::filesystem::path(model).replace_extension(".npz"); }
+std::string inputs_file_for(const std::string& model) {
+  return path_text(native_path(model).replace_extension(".npz"));
+}
 
 /// Arrays that NumPy has numbered stand for the outputs, in order.
 diagnose::Tensors read_expected(const std::string& path, const Graph& graph) {

@@ -1,12 +1,11 @@
 #include "feed.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <map>
 #include <random>
 
 #include "core/files.h"
+#include "core/paths.h"
 #include "folder.h"
 #include "numpy.h"
 
@@ -80,7 +79,7 @@ std::pair<size_t, std::string> input_and_path(const std::string& text, const std
     if (text.starts_with(inputs[index].name + '=')) return {index, text.substr(inputs[index].name.size() + 1)};
   }
   const size_t sign = text.find('=');
-  if (sign != std::string::npos && access(text.c_str(), F_OK) != 0) {
+  if (sign != std::string::npos && !path_exists(text)) {
     return {api::port_named(inputs, text.substr(0, sign), "input"), text.substr(sign + 1)};
   }
   if (inputs.size() != 1) {

@@ -1,23 +1,16 @@
 #include "folder.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <set>
 
 #include "core/error.h"
+#include "core/paths.h"
 #include "picture.h"
 
 namespace kiln::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-fs::path native_path(const std::string& text) { return std::u8string(text.begin(), text.end()); }
-
-std::string path_text(const fs::path& path) {
-  const std::u8string text = path.u8string();
-  return {text.begin(), text.end()};
-}
 
 void collect_files(const fs::path& folder, const fs::path& left_out, const FileFilter& wanted,
                    std::vector<std::string>& files) {
@@ -36,14 +29,8 @@ void collect_files(const fs::path& folder, const fs::path& left_out, const FileF
 
 }  // namespace
 
-bool is_folder(const std::string& path) {
-  std::error_code ignored;
-  return fs::is_directory(native_path(path), ignored);
-}
-
 bool is_picture_file(const std::string& path) {
-  std::error_code ignored;
-  return named_as_a_picture(path) || (fs::is_regular_file(native_path(path), ignored) && starts_as_a_picture(path));
+  return named_as_a_picture(path) || (is_plain_file(path) && starts_as_a_picture(path));
 }
 
 std::vector<std::string> files_in(const std::string& folder, const FileFilter& wanted, const std::string& left_out) {

@@ -10,7 +10,6 @@ namespace kiln::cli {
 
 using FileFilter = std::function<bool(const std::string& path)>;
 
-bool is_folder(const std::string& path);
 bool is_picture_file(const std::string& path);
 
 /// Those in it and in its folders, in the order of their paths. Hidden names and the folder `left_out` are passed over.

@@ -1,13 +1,12 @@
 #include "labels.h"
 
-#include <iconv.h>
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
 #include "core/error.h"
 #include "core/files.h"
+#include "encoding.h"
 
 namespace kiln::cli {
 namespace {
@@ -16,16 +15,10 @@ namespace {
 std::string text_of(const std::string& path) {
   std::string bytes(map_file(path).view());
   if (bytes.starts_with("\xEF\xBB\xBF")) bytes.erase(0, 3);
-  const char* encoding = bytes.starts_with("\xFE\xFF") || bytes.starts_with("\xFF\xFE") ? "UTF-16" : "UTF-8";
-  std::string text(2 * bytes.size(), 0);
-  char *from = bytes.data(), *to = text.data();
-  size_t unread = bytes.size(), room = text.size();
-  if (iconv_t converter = iconv_open("UTF-8", encoding); converter != reinterpret_cast<iconv_t>(-1)) {
-    iconv(converter, &from, &unread, &to, &room);
-    iconv_close(converter);
-  }
-  if (unread != 0) fail("{}: cannot read it as {}; save it as UTF-8", path, encoding);
-  return text.substr(0, text.size() - room);
+  const bool wide = bytes.starts_with("\xFE\xFF") || bytes.starts_with("\xFF\xFE");
+  const std::optional<std::string> text = as_utf8(std::move(bytes), wide);
+  if (!text) fail("{}: cannot read it as {}; save it as UTF-8", path, wide ? "UTF-16" : "UTF-8");
+  return *text;
 }
 
 void make_probabilities(std::span<double> scores) {

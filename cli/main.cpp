@@ -1,13 +1,13 @@
 // The command line's grammar, and how the command ends. CLI11 is slow to compile, so only this file sees it.
-#include <unistd.h>
+#include "main.h"
 
 #include <CLI/CLI.hpp>
 #include <array>
 #include <cmath>
-#include <csignal>
 
 #include "commands.h"
 #include "console.h"
+#include "core/paths.h"
 #include "prepare.h"
 #include "providers.h"
 #include "samples.h"
@@ -15,11 +15,8 @@
 namespace kiln::cli {
 namespace {
 
-constexpr int exit_problem_found = 1;
-constexpr int exit_bad_input = 2;
-constexpr int exit_machine_fault = 3;
 constexpr double most_seconds = 86400;
-constexpr std::string_view command_names = "build, run, bench, check, diff, inspect or doctor";
+constexpr std::string_view command_names = "build, run, bench, check, diff, inspect, doctor or trtexec";
 
 using Kind = api::Option::Kind;
 
@@ -82,6 +79,12 @@ void add_request_options(CLI::App& command, Options& options, Kind last) {
 }
 
 void parse_and_run(int argc, char** argv) {
+  // Through a link of that name, scripts need no change at all.
+  const bool named_trtexec = argc > 0 && native_path(argv[0]).stem() == "trtexec";
+  if (named_trtexec || (argc > 1 && std::string_view(argv[1]) == "trtexec")) {
+    return trtexec_command({argv + (named_trtexec ? 1 : 2), argv + argc});
+  }
+
   Options options;
   bool verbose = false, quiet = false;
   void (*chosen)(const Options&, const Log&) = nullptr;
@@ -89,6 +92,7 @@ void parse_and_run(int argc, char** argv) {
   CLI::App app("Kiln builds a neural network into a tuned plan, and runs it on an NVIDIA GPU or a CPU.", "kiln");
   app.set_version_flag("--version", "kiln " KILN_VERSION);
   app.require_subcommand(0, 1);
+  app.allow_windows_style_options(false);  // A path may start with a slash.
   app.get_formatter()->column_width(36);
   const auto command = [&](const char* name, const char* help, const char* file, decltype(chosen) action) -> CLI::App& {
     CLI::App& added = *app.add_subcommand(name, help);
@@ -143,6 +147,7 @@ void parse_and_run(int argc, char** argv) {
   add_request_options(inspect, options, Kind::image);
 
   command("doctor", "Show the processor, the GPU, its libraries, and what to install", nullptr, doctor_command);
+  app.add_subcommand("trtexec", "Build and time a model with the flags of TensorRT's trtexec");
 
   try {
     app.parse(argc, argv);
@@ -168,18 +173,9 @@ void parse_and_run(int argc, char** argv) {
   chosen(options, log);
 }
 
-void on_bus_error(int /*signal*/) {
-  constexpr std::string_view message =
-      "kiln: error: a file was cut short, or its disk failed, while it was being read\n";
-  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, message.data(), message.size());
-  _exit(exit_machine_fault);
-}
+}  // namespace
 
 int exit_status_of(int argc, char** argv) {
-  // A closed pipe and a file that may not grow then show as failed writes.
-  std::signal(SIGPIPE, SIG_IGN);
-  std::signal(SIGXFSZ, SIG_IGN);
-  std::signal(SIGBUS, on_bus_error);
   try {
     int status = 0;
     try {
@@ -196,7 +192,4 @@ int exit_status_of(int argc, char** argv) {
   }
 }
 
-}  // namespace
 }  // namespace kiln::cli
-
-int main(int argc, char** argv) { return kiln::cli::exit_status_of(argc, argv); }

@@ -1,11 +1,8 @@
 #include "prepare.h"
 
-#include <sys/stat.h>
-
-#include <filesystem>
-
 #include "compile/load.h"
 #include "core/files.h"
+#include "core/paths.h"
 #include "diagnose/first_nan.h"
 #include "diagnose/pixels.h"
 #include "feed.h"
@@ -130,20 +127,17 @@ struct PlanAndInputs {
   std::optional<PictureInput> pictures;
 };
 
-PlanAndInputs open_plan_file(const ModelSource& source, const Options& options, MissingInputs missing,
-                             const OutputCheck& check_outputs) {
-  refuse_build_flags(options);
-  PlanData plan = read_plan(source.bytes, source.name);
+PlanAndInputs with_inputs(PlanData plan, const std::string& name, const Options& options, MissingInputs missing,
+                          const OutputCheck& check_outputs) {
   plan.plugins = options.request.import.plugins;
   for (const auto& [key, value] : options.request.preprocessing) plan.metadata[key] = value;
   const std::vector<Port> inputs = passed_ports(api::inputs_of(*plan.graph), plan.options);
   Feed feed = checked_feed(options, inputs, missing);
   for (const auto& fixed : options.request.import.shapes) {
-    const size_t index = api::at_place(source.name, [&] { return api::port_named(inputs, fixed.first, "input"); });
-    feed.try_emplace(index, GivenInput{.file = source.name}).first->second.fixed_shape =
-        as_passed(fixed.second, plan.options);
+    const size_t index = api::at_place(name, [&] { return api::port_named(inputs, fixed.first, "input"); });
+    feed.try_emplace(index, GivenInput{.file = name}).first->second.fixed_shape = as_passed(fixed.second, plan.options);
   }
-  auto values = checked_values(*plan.graph, plan.options, plan.metadata, feed, source.name, check_outputs);
+  auto values = checked_values(*plan.graph, plan.options, plan.metadata, feed, name, check_outputs);
   auto pictures = picture_input(values, plan.metadata, options);
   return {std::move(plan), std::move(values), options.request.settings.device, std::move(pictures)};
 }
@@ -176,12 +170,7 @@ PlanAndInputs build_for_feed(const ModelSource& source, const Options& options, 
 }
 
 void refuse_to_replace(const std::string& source, const std::string& destination) {
-  struct stat read{};
-  struct stat written{};
-  if (stat(source.c_str(), &read) != 0 || stat(destination.c_str(), &written) != 0) return;
-  if (read.st_dev == written.st_dev && read.st_ino == written.st_ino) {
-    fail("{}: is a file being read; write to another name", destination);
-  }
+  if (same_file(source, destination)) fail("{}: is a file being read; write to another name", destination);
 }
 
 /// An `--input` is listed under every path that it could mean.
@@ -198,31 +187,50 @@ std::vector<std::string> files_read(const Options& options) {
   return paths;
 }
 
+Prepared loaded(PlanAndInputs opened, const Options& options, const Log& log) {
+  return api::at_place(options.file, [&] {
+    const PlanData& plan = opened.plan;
+    const auto engine = load_engine(plan, opened.device, options.request.settings.timing_cache, log);
+    Prepared ready{std::make_unique<runtime::Context>(engine), opened.pictures, plan.metadata.contains("detector"),
+                   engine};
+    if (options.request.find_nan) ready.context->observe(stop_at_first_nan);
+    std::vector<image::Preprocessing> how(opened.values.size());
+    for (size_t index = 0; index < how.size(); ++index) {
+      const GivenInput& value = opened.values[index];
+      if (!value.array) how[index] = preprocessing_for(value, engine->inputs()[index], plan.metadata, plan.options);
+    }
+    if (ready.pictures) ready.pictures->how = how[ready.pictures->index];
+    ready.set_inputs = [values = std::move(opened.values), how](runtime::Context& context) {
+      for (size_t index = 0; index < values.size(); ++index) {
+        if (values[index].array) {
+          api::set_tensor(context, index, *values[index].array);
+        } else {
+          context.set_images(index, pixels_of(values[index].pictures), how[index]);
+        }
+      }
+    };
+    ready.set_inputs(*ready.context);
+    return ready;
+  });
+}
+
 }  // namespace
 
 Prepared prepare(const Options& options, MissingInputs missing, const Log& log, const OutputCheck& check_outputs) {
   const ModelSource source =
       open_source(options.file, options.save_file.empty() ? options.html_file : options.save_file);
-  const PlanAndInputs opened = looks_like_plan(source.bytes.view())
-                                   ? open_plan_file(source, options, missing, check_outputs)
-                                   : build_for_feed(source, options, missing, check_outputs, log);
-  return api::at_place(options.file, [&] {
-    const PlanData& plan = opened.plan;
-    const auto engine = load_engine(plan, opened.device, options.request.settings.timing_cache, log);
-    Prepared ready{std::make_unique<runtime::Context>(engine), opened.pictures, plan.metadata.contains("detector")};
-    if (options.request.find_nan) ready.context->observe(stop_at_first_nan);
-    for (size_t index = 0; index < opened.values.size(); ++index) {
-      const GivenInput& value = opened.values[index];
-      if (value.array) {
-        api::set_tensor(*ready.context, index, *value.array);
-        continue;
-      }
-      const image::Preprocessing how = preprocessing_for(value, engine->inputs()[index], plan.metadata, plan.options);
-      ready.context->set_images(index, pixels_of(value.pictures), how);
-      if (index == ready.pictures->index) ready.pictures->how = how;
-    }
-    return ready;
-  });
+  const bool is_plan = looks_like_plan(source.bytes.view());
+  if (is_plan) refuse_build_flags(options);
+  Prepared ready =
+      loaded(is_plan ? with_inputs(read_plan(source.bytes, source.name), source.name, options, missing, check_outputs)
+                     : build_for_feed(source, options, missing, check_outputs, log),
+             options, log);
+  ready.set_inputs = nullptr;  // A large batch would be held twice.
+  return ready;
+}
+
+Prepared prepare(PlanData plan, const Options& options, const Log& log) {
+  return loaded(with_inputs(std::move(plan), options.file, options, MissingInputs::random, {}), options, log);
 }
 
 GivenTensors given_tensors(const Graph& graph, const Metadata& metadata, const Options& options) {
@@ -268,13 +276,12 @@ void check_destination(const std::string& path, const Options& options) {
   const std::string& ranges = options.request.settings.save_ranges;
   std::error_code ignored;
   const auto resolved = [&](const std::string& each) {
-    return std::filesystem::weakly_canonical(std::filesystem::absolute(each, ignored), ignored);
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(native_path(each), ignored), ignored);
   };
   if (!ranges.empty() && resolved(ranges) == resolved(path))
     fail("{}: is also where --save-ranges writes; give each a file of its own", path);
-  struct stat destination{};
   // A pipe's reader would take a trial for the whole.
-  if (stat(path.c_str(), &destination) == 0 && S_ISFIFO(destination.st_mode)) return;
+  if (is_pipe(path)) return;
   const FileWriter trial(path);
 }
 

@@ -32,10 +32,16 @@ struct Prepared {
   std::unique_ptr<runtime::Context> context;
   std::optional<PictureInput> pictures;
   bool detects = false;
+  std::shared_ptr<const runtime::Engine> engine;
+  /// Gives any context of the engine the same inputs. Only for a plan in hand.
+  std::function<void(runtime::Context&)> set_inputs;
 };
 
 /// Loads the plan, or builds the model for the sizes of the given inputs, and sets every input.
 Prepared prepare(const Options& options, MissingInputs missing, const Log& log, const OutputCheck& check_outputs = {});
+
+/// The same for a plan in hand. Inputs that are not given are random.
+Prepared prepare(PlanData plan, const Options& options, const Log& log);
 
 struct GivenTensors {
   std::map<std::string, Tensor> tensors;

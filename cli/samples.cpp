@@ -8,6 +8,7 @@
 
 #include "api/steps.h"
 #include "core/files.h"
+#include "core/paths.h"
 #include "folder.h"
 #include "numpy.h"
 #include "picture.h"

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing for one purpose, and touches neither apt nor the network if nothing is.
-#   scripts/setup.sh build|python|test|lint|large|bench|emulated|tensorflow
+#   scripts/setup.sh build|python|test|lint|large|bench|emulated|sanitizers|ray|packages|windows|wine|tensorflow
 set -euo pipefail
 cd "$(dirname "$0")/.."
 venv=${VENV:-.venv}
@@ -78,11 +78,29 @@ case ${1:-} in
   emulated)
     system_packages qemu-user g++-aarch64-linux-gnu googletest
     ;;
+  sanitizers)
+    system_packages clang-19 libclang-rt-19-dev llvm-19
+    ;;
+  ray)
+    python_packages test
+    python_packages ray
+    ;;
+  packages)
+    system_packages dpkg-dev file git pkg-config
+    python_packages packages
+    ;;
+  windows)
+    scripts/setup.sh build
+    system_packages g++-mingw-w64-x86-64-posix libz-mingw-w64-dev llvm-19
+    ;;
+  wine)
+    system_packages wine wine64 clang-19 lld-19
+    ;;
   tensorflow)
     python_packages tensorflow
     ;;
   *)
-    echo "usage: $0 build|python|test|lint|large|bench|emulated|tensorflow" >&2
+    echo "usage: $0 build|python|test|lint|large|bench|emulated|sanitizers|ray|packages|windows|wine|tensorflow" >&2
     exit 2
     ;;
 esac

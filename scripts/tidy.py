@@ -108,10 +108,10 @@ class Source:
     record: Path  # Exists once the file has passed.
 
     def family(self) -> tuple[bool, bool, bool, list[str]]:
-        """Tests share GoogleTest. The public header, Python's and each instruction set need units of their own."""
+        """Tests share GoogleTest. The public header, Python's, each standard and instruction set need own units."""
         public = ROOT / "include/kiln/kiln.hpp" in files_behind(self.path)
         tests, python = (self.path.is_relative_to(ROOT / folder) for folder in ("tests", "python"))
-        return tests, python, public, [flag for flag in self.flags if flag.startswith("-m")]
+        return tests, python, public, [flag for flag in self.flags if flag.startswith(("-m", "-std"))]
 
 
 def unchecked_sources(build: Path, wanted: list[Path]) -> list[Source]:

@@ -12,6 +12,9 @@ function(kiln_instruction_set name highway_target)
                                                   HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES)
   # Optimised in every build: else the linker might keep this set's copy of an inline function for everyone.
   target_compile_options(kiln_${name} PRIVATE -O2 -ffp-contract=off ${ARGN})
+  if(CMAKE_CXX_FLAGS MATCHES fuzzer)
+    target_compile_options(kiln_${name} PRIVATE -fno-sanitize=all)  # No reader gets here, and it takes minutes a file.
+  endif()
   target_sources(kiln_core PRIVATE $<TARGET_OBJECTS:kiln_${name}>)
 endfunction()
 

@@ -1,2 +1,2 @@
 # The host side of the CUDA back end. It opens NVIDIA's libraries at run time, so it needs no toolkit to build.
-kiln_sources(backend/cuda backend/cuda/vendor)
+kiln_sources(backend/cuda backend/cuda/${system} backend/cuda/vendor)

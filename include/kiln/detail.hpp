@@ -78,6 +78,7 @@ inline Words words_of(const LoadOptions& options) {
   if (!options.weights.empty()) words.add("weights", options.weights);
   for (const std::string& path : options.plugins) words.add("plugin", path);
   if (!options.fallback) words.add("no-fallback", "1");
+  if (options.index_type == IndexType::i32) words.add("index-type", "i32");
   return words;
 }
 

@@ -13,7 +13,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#if defined(__GNUC__)
+#if defined(__GNUC__) && !defined(_WIN32)
 #define KILN_API __attribute__((visibility("default")))
 #else
 #define KILN_API
@@ -93,8 +93,8 @@ typedef struct kiln_tensor {
 
 typedef struct kiln_network kiln_network;
 
-/* These take the options shape, output, set, weights, plugin and no-fallback. The files must not change while the
- * network or its plans live. */
+/* These take the options shape, output, set, weights, index-type, plugin and no-fallback. The files must not change
+ * while the network or its plans live. */
 KILN_API kiln_status kiln_network_load(const char* path, const char* const* options, const kiln_logger* logger,
                                        kiln_network** network);
 /* Copies the bytes. */
@@ -215,6 +215,9 @@ KILN_API void kiln_engine_destroy(kiln_engine* engine);
 KILN_API const char* kiln_engine_device(const kiln_engine* engine);
 KILN_API size_t kiln_engine_port_count(const kiln_engine* engine, kiln_side side);
 KILN_API kiln_status kiln_engine_port(const kiln_engine* engine, kiln_side side, size_t index, kiln_port* port);
+/* The sizes that an open axis of an input may have, and the one that it was tuned for. `name` is from `dim_names`. */
+KILN_API kiln_status kiln_engine_dim(const kiln_engine* engine, const char* name, int64_t* least, int64_t* usual,
+                                     int64_t* greatest);
 
 /* Contexts: the shapes, buffers and working memory of one run at a time. One for each thread. */
 

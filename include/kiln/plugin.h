@@ -155,7 +155,7 @@ typedef struct kiln_plugin {
   uint32_t abi; /* KILN_PLUGIN_ABI */
   uint32_t flags;
   const char* name;   /* The operator's. */
-  const char* domain; /* NULL or "" for ONNX's default domain, and for TensorFlow. */
+  const char* domain; /* NULL or "" for ONNX's default domain, and for TensorFlow; "*" for any. */
   int64_t version;    /* A plan takes only the one that it was built with. Change it with the shape rule. */
   void* user;
   /* Without it, each output has the type and shape of the first input. */

@@ -32,6 +32,7 @@ enum class Severity : kiln_severity { error, warning, info, debug };
 enum class PixelFormat : kiln_pixel_format { rgb8, bgr8, rgba8, bgra8, grey8, palette8, nv12 };
 enum class Precision { fp32, tf32, fp16, bf16, int8 };
 enum class IoType { model, f16 };
+enum class IndexType { model, i32 };
 enum class IoLayout { model, nhwc };
 enum class Kernels { all, generated };
 enum class Resize { stretch, crop, letterbox };
@@ -95,6 +96,7 @@ struct LoadOptions {
   std::string weights{};               ///< The path of Darknet weights or of a TensorFlow checkpoint.
   std::vector<std::string> plugins{};  ///< The paths of libraries.
   bool fallback = true;
+  IndexType index_type = IndexType::model;
 };
 
 struct Finding {

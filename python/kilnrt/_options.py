@@ -26,6 +26,7 @@ class ModelOptions(CommonOptions, total=False):
     outputs: Sequence[str]
     constants: Mapping[str, ArrayLike]
     weights: FilePath | None
+    index_type: Literal["model", "i32"]
     fallback: bool
 
 

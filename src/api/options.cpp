@@ -145,6 +145,8 @@ constexpr std::array option_table = std::to_array<Option>({
     {Kind::model, "set", "NAME=VALUE", "Turn an input into a constant; repeatable", read_set},
     {Kind::model, "weights", "FILE", "Darknet weights or a TensorFlow checkpoint",
      [](auto& option, auto& text, auto& request) { request.import.weights = path_in(option, text); }},
+    {Kind::model, "index-type", "model|i32", "Type of the inputs and outputs that the model has as i64",
+     [](auto& option, auto& text, auto& request) { request.import.narrow_indices = choice_in(option, text) == 1; }},
     {Kind::model, "no-fallback", "", "Refuse what Kiln cannot run itself",
      [](auto& option, auto& text, auto& request) { request.import.fallback = !switch_in(option, text); }},
 
@@ -208,5 +210,10 @@ constexpr std::array option_table = std::to_array<Option>({
 }  // namespace
 
 std::span<const Option> all_options() { return option_table; }
+
+const Option* find_option(std::string_view name) {
+  const auto found = std::ranges::find(option_table, name, &Option::name);
+  return found != option_table.end() ? &*found : nullptr;
+}
 
 }  // namespace kiln::api

@@ -32,5 +32,7 @@ struct Option {
 };
 
 std::span<const Option> all_options();
+/// Null if there is none of that name.
+const Option* find_option(std::string_view name);
 
 }  // namespace kiln::api

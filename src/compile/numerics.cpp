@@ -7,6 +7,7 @@
 #include <ranges>
 
 #include "compile/calibrator.h"
+#include "core/pattern.h"
 
 namespace kiln {
 namespace {
@@ -18,20 +19,6 @@ constexpr float highest_in_half = largest_f16 * 7 / 8;
 constexpr float lowest_in_half = 0x1p-14F;
 constexpr int most_probes = 128;
 constexpr size_t most_releases = 48;
-
-bool matches(std::string_view pattern, std::string_view name) {
-  const size_t star = pattern.find('*');
-  if (star == std::string_view::npos) return pattern == name;
-  if (!name.starts_with(pattern.substr(0, star))) return false;
-  name.remove_prefix(star);
-  pattern.remove_prefix(star + 1);
-  for (size_t end = 0; (end = pattern.find('*')) != std::string_view::npos; pattern.remove_prefix(end + 1)) {
-    const size_t at = name.find(pattern.substr(0, end));
-    if (at == std::string_view::npos) return false;
-    name.remove_prefix(at + end);
-  }
-  return name.ends_with(pattern);
-}
 
 bool holds_fp32(const Node& node) { return node.type.dtype == DType::f32; }
 
@@ -76,7 +63,7 @@ std::vector<std::string> pin_nodes(Graph& graph, const std::vector<std::string>&
   const std::vector<Node*> nodes = all_nodes(graph);
   std::vector<std::string> unmatched;
   for (const std::string& pattern : patterns) {
-    const auto named = [&](const std::string& name) { return matches(pattern, name); };
+    const auto named = [&](const std::string& name) { return matches_pattern(pattern, name); };
     bool found = false;
     for (Node* node : nodes) {
       if (std::ranges::none_of(node->origin, named, &SourceNode::name) && std::ranges::none_of(node->names, named))

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
 #include <locale>
 #include <map>
 #include <sstream>
@@ -10,6 +9,7 @@
 #include "compile/int8.h"
 #include "compile/numerics.h"
 #include "core/files.h"
+#include "core/paths.h"
 #include "optimize/rules/values.h"
 
 namespace kiln {
@@ -100,9 +100,8 @@ bool follow_verdict(const std::string& verdict, Node& node) {
 }  // namespace
 
 void check_range_destination(const std::string& path) {
-  std::error_code ignored;
-  if (!std::filesystem::is_fifo(path, ignored)) const FileWriter trial(path);
-  if (!std::filesystem::is_regular_file(path, ignored)) return;
+  if (!is_pipe(path)) const FileWriter trial(path);
+  if (!is_plain_file(path)) return;
   const Blob file = map_file(path);
   if (file.size > 0 && !text_in(file).starts_with(title))
     fail("{}: is no file of ranges; save them under another name", path);

@@ -2,11 +2,11 @@
 
 #include <cerrno>
 #include <cstdio>
-#include <filesystem>
 #include <system_error>
 #include <utility>
 
 #include "core/files.h"
+#include "core/paths.h"
 
 namespace kiln {
 namespace {
@@ -55,8 +55,8 @@ void TimingCache::store(const std::string& key, const std::string& value) {
   // The line break in front keeps the line whole after one that was cut short.
   const std::string line = strf("\n{}{} {}", mark, digest(entry), entry);
   std::error_code ignored;
-  std::filesystem::create_directories(std::filesystem::path(path_).parent_path(), ignored);
-  std::FILE* file = std::fopen(path_.c_str(), "ab");
+  std::filesystem::create_directories(native_path(path_).parent_path(), ignored);
+  std::FILE* file = open_file(path_, "ab");
   bool written = file != nullptr && std::fwrite(line.data(), 1, line.size(), file) == line.size();
   written = file != nullptr && std::fclose(file) == 0 && written;
   if (written) return;

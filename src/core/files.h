@@ -35,6 +35,11 @@ class FileWriter {
   std::FILE* file_ = nullptr;
 };
 
+/// As fopen. Null if it fails, with the cause in errno.
+std::FILE* open_file(const std::string& path, const char* mode);
+/// For reading and writing. It is gone once it is closed. Null if it cannot be made.
+std::FILE* open_temporary_file();
+
 /// Kiln's folder in the user's cache; empty if the user has none. It may not exist yet.
 std::string cache_folder();
 

@@ -40,6 +40,8 @@ struct ImportOptions {
   bool fallback = true;
   /// They come before those that are registered, and those before the built-in operators.
   Plugins plugins;
+  /// Inputs and outputs that the model has as i64 are passed as i32.
+  bool narrow_indices = false;
 };
 
 /// A model as the user gave it.

@@ -108,6 +108,9 @@ void Sections::write_file(std::string_view metadata, const std::function<void(st
 }
 
 PlanParts open_container(const Blob& file) {
+  if (file.view().starts_with("ftrt") || file.view().starts_with("ptrt")) {
+    fail("it is a TensorRT engine, which only TensorRT can run; build a plan from the source model with `kiln build`");
+  }
   if (!looks_like_plan(file.view())) {
     fail("{}; make a plan with `kiln build MODEL -o PLAN`", file.size == 0 ? "it is empty" : "it is not a Kiln plan");
   }

@@ -1,19 +1,15 @@
 #include "plugin/registry.h"
 
-#include <dlfcn.h>
-#include <elf.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstddef>
-#include <cstring>
 #include <map>
 #include <mutex>
 #include <ranges>
 #include <utility>
 
 #include "core/error.h"
-#include "core/files.h"
+#include "core/paths.h"
+#include "core/shared_library.h"
 
 namespace kiln {
 namespace {
@@ -45,7 +41,8 @@ std::shared_ptr<const PluginDefinition> replace_registered(std::string_view doma
   const std::scoped_lock lock(registry().mutex);
   Plugins& all = registry().registered;
   std::shared_ptr<const PluginDefinition> former;
-  const auto found = std::ranges::find_if(all, [&](const auto& each) { return each->is(domain, name); });
+  const auto found = std::ranges::find_if(
+      all, [&](const auto& each) { return each->name == name && each->domain == plain_domain(domain); });
   if (found != all.end()) {
     former = *found;
     all.erase(found);
@@ -54,19 +51,8 @@ std::shared_ptr<const PluginDefinition> replace_registered(std::string_view doma
   return former;
 }
 
-/// The loader maps a library without looking at its length, and would die of one that is cut short.
-void expect_whole_library(const std::string& path) {
-  const Blob file = map_file(path);
-  Elf64_Ehdr header{};
-  if (file.size < sizeof header || !file.view().starts_with(ELFMAG)) {
-    fail("{}: is no shared library; a plugin is compiled with -shared -fPIC, and one in Python is imported", path);
-  }
-  std::memcpy(&header, file.data.get(), sizeof header);
-  if (header.e_shoff > file.size) fail("{}: the library is cut short; build or copy it again", path);
-}
-
-Plugins plugins_in(void* library) {
-  const auto list = reinterpret_cast<decltype(&kiln_plugins)>(dlsym(library, "kiln_plugins"));
+Plugins plugins_in(const SharedLibrary& library) {
+  const auto list = reinterpret_cast<decltype(&kiln_plugins)>(library.find("kiln_plugins"));
   if (list == nullptr) fail("the library has no function kiln_plugins; list its plugins with KILN_PLUGINS");
   Plugins all;
   for (const kiln_plugin* const* each = list(); each != nullptr && *each != nullptr; ++each) {
@@ -104,21 +90,21 @@ PluginDefinition::~PluginDefinition() {
 }
 
 bool PluginDefinition::is(std::string_view in_domain, std::string_view named) const {
-  return name == named && domain == plain_domain(in_domain);
+  return name == named && (domain == "*" || domain == plain_domain(in_domain));
 }
 
 namespace plugin {
 
 Plugins open_library(const std::string& path) {
-  const bool bare = path.find('/') == std::string::npos;
+  const bool bare = folder_prefix(path).empty();
   // A bare name that is no file here is left to the loader's search.
-  const bool is_file = !bare || access(path.c_str(), F_OK) == 0;
+  const bool is_file = !bare || path_exists(path);
   if (path.empty()) fail("the path of a plugin library is empty");
   if (is_file) expect_whole_library(path);
-  void* library = dlopen((bare && is_file ? "./" + path : path).c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) fail("{}: cannot load the plugin library: {}", path, dlerror());
+  const SharedLibrary library(bare && is_file ? "./" + path : path, SharedLibrary::Binding::now);
+  if (!library) fail("{}: cannot load the plugin library: {}", path, library.error());
   const std::scoped_lock lock(registry().mutex);
-  Plugins& known = registry().libraries[library];
+  Plugins& known = registry().libraries[library.handle()];
   try {
     if (known.empty()) known = plugins_in(library);
   } catch (const Failure& failure) {

@@ -89,7 +89,7 @@ TEST_F(Discovery, ObjectsToWhatDoesNotFit) {
   EXPECT_EQ(objection_to(Component::nvrtc, thirteen, 13000), "");
   EXPECT_EQ(objection_to(Component::nvrtc, thirteen, 0), "");
   EXPECT_EQ(objection_to(Component::nvrtc, thirteen, 12080), "it is for CUDA 13, and the driver runs only 12.8");
-  EXPECT_EQ(objection_to(Component::nvrtc, twelve, 13000), "libnvrtc-builtins is not beside it");
+  EXPECT_EQ(objection_to(Component::nvrtc, twelve, 13000), "its library nvrtc-builtins is not beside it");
   EXPECT_EQ(objection_to(Component::cublaslt, twelve, 13000), "");
   EXPECT_EQ(objection_to(Component::cublaslt, {"", "", 11, 11}, 13000), "it is for CUDA 11, and Kiln uses 12 to 13");
   EXPECT_EQ(objection_to(Component::cudnn, {"", "", 8, 12}, 13000), "Kiln uses cuDNN 9");

@@ -37,8 +37,13 @@ def limited(kind, amount):
         (b"<!DOCTYPE html>\n<html><body>Sign in</body></html>", ["web page", "download"]),
         (b"\x80\x02\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19.", ["torch", "export"]),
         (bytes(range(256)), ["onnx"]),
+        (b"ftrt" + bytes(60), ["TensorRT engine", "source model"]),
+        (b"\x08\x01\x10\x01\x1a\x18\x0a\x14tensorflow_extension\x10\x01", ["UFF", "TensorFlow graph"]),
+        (b"\x0a\x03net\xa2\x06\x13\x0a\x04conv\x12\x0bConvolution", ["Caffe", "source model"]),
+        (b"\x0a\x03net\x12\x0e\x1a\x04conv\x22\x04conv\x28\x04", ["Caffe", "source model"]),
+        (b'name: "net"\nlayer {\n  name: "conv"\n  type: "Convolution"\n  top: "conv"\n}\n', ["Caffe", "source model"]),
     ],
-    ids=["empty", "cut short", "LFS pointer", "web page", "pickled checkpoint", "noise"],
+    ids=["empty", "cut short", "LFS", "web page", "pickle", "noise", "engine", "UFF", "Caffe", "old Caffe", "prototxt"],
 )
 @pytest.mark.parametrize("command", ["build -o m.plan", "run", "inspect"])
 def test_a_file_that_is_no_model(kiln, command, content, mentions):

@@ -3,10 +3,10 @@
 #include <array>
 #include <cstdio>
 
+#include "core/process.h"
+
 namespace kiln::api {
 namespace {
-
-thread_local std::string last_error;
 
 static_assert(static_cast<int>(DType::f64) == KILN_F64 && static_cast<int>(Severity::debug) == KILN_DEBUG);
 
@@ -15,7 +15,7 @@ static_assert(static_cast<int>(DType::f64) == KILN_F64 && static_cast<int>(Sever
 kiln_status status_of_exception() noexcept {
   try {
     const Failure failure = current_failure();
-    last_error = failure.what();
+    thread_message() = failure.what();
     switch (failure.fault()) {
       case Fault::input: return KILN_BAD_INPUT;
       case Fault::machine: return KILN_MACHINE_FAULT;
@@ -24,7 +24,7 @@ kiln_status status_of_exception() noexcept {
     }
     return KILN_INTERNAL_ERROR;
   } catch (const std::bad_alloc&) {
-    last_error = "out of memory";  // Short enough to need none.
+    thread_message() = "out of memory";  // Short enough to need none.
     return KILN_MACHINE_FAULT;
   }
 }
@@ -122,6 +122,6 @@ void PortTable::describe(kiln_side side, size_t index, kiln_port* port) const {
 
 }  // namespace kiln::api
 
-const char* kiln_last_error() { return kiln::api::last_error.c_str(); }
+const char* kiln_last_error() { return kiln::thread_message().c_str(); }
 
 const char* kiln_version() { return KILN_VERSION; }

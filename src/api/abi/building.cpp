@@ -28,6 +28,7 @@ void check_layered(const Graph& graph, const ImportOptions& options) {
   if (!options.shapes.empty() || !options.outputs.empty() || !options.constants.empty()) {
     fail("a network made of layers takes no shape, output or set option; give its inputs the sizes wanted");
   }
+  if (options.narrow_indices) fail("a network made of layers takes no index-type; give its inputs the types wanted");
   if (!options.weights.empty() || options.selection) {
     fail("a network made of layers takes no option for weights, thresholding or NMS; leave it out");
   }
@@ -79,7 +80,7 @@ PlanData built(const kiln_network& network, const kiln_samples* samples, const c
     check_layered(*network.graph, asked);
   } else if (asked.shapes != used.shapes || asked.outputs != used.outputs || asked.constants != used.constants ||
              asked.weights != used.weights || asked.plugins != used.plugins || asked.fallback != used.fallback ||
-             asked.selection || !asked.dims.empty()) {
+             asked.narrow_indices != used.narrow_indices || asked.selection || !asked.dims.empty()) {
     again = import_model(network.source, asked, log);
   }
   return build_network(again ? *again : *network.graph, network.source, request, log);

@@ -1,4 +1,6 @@
 // Engines and contexts.
+#include <tuple>
+
 #include "api/abi/boundary.h"
 #include "compile/load.h"
 #include "diagnose/first_nan.h"
@@ -87,6 +89,18 @@ size_t kiln_engine_port_count(const kiln_engine* engine, kiln_side side) {
 
 kiln_status kiln_engine_port(const kiln_engine* engine, kiln_side side, size_t index, kiln_port* port) {
   return guarded([&] { given(engine, "engine").loaded->ports.describe(side, index, port); });
+}
+
+kiln_status kiln_engine_dim(const kiln_engine* engine, const char* name, int64_t* least, int64_t* usual,
+                            int64_t* greatest) {
+  return guarded([&] {
+    const auto& dims = given(engine, "engine").loaded->engine->dims();
+    const auto found = dims.find(given_text(name, "name"));
+    if (found == dims.end()) fail("no input has a dimension \"{}\"; name an open axis of an input", name);
+    const DimRange& range = found->second;
+    std::tie(given(least, "least"), given(usual, "usual"), given(greatest, "greatest")) =
+        std::tie(range.least, range.usual, range.greatest);
+  });
 }
 
 kiln_status kiln_context_create(const kiln_engine* engine, kiln_context** context) {

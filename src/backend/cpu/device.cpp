@@ -162,10 +162,12 @@ std::vector<Finding> examine_cpu() {
   } catch (const Failure& failure) {
     findings.push_back({Level::problem, "instructions", failure.what()});
   }
+#ifdef __linux__
   findings.push_back(cpu::has_huge_pages()
                          ? Finding{Level::ok, "huge pages", "available for weights and activations"}
                          : Finding{Level::note, "huge pages",
                                    "off; large models run faster with transparent huge pages set to madvise"});
+#endif
   return findings;
 }
 

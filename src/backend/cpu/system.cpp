@@ -90,6 +90,10 @@ int64_t cache_bytes() {
   int64_t bytes = 0;
 #ifdef _SC_LEVEL2_CACHE_SIZE
   bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#elif defined(__x86_64__)
+  unsigned unused = 0, description = 0;
+  __get_cpuid(0x80000006, &unused, &unused, &description, &unused);
+  bytes = int64_t{description >> 16} << 10;
 #endif
   // A larger one is shared by several cores.
   return bytes > 0 ? std::clamp<int64_t>(bytes, 256 << 10, 2 << 20) : 512 << 10;

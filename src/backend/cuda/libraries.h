@@ -8,30 +8,9 @@
 #include <string_view>
 #include <vector>
 
+#include "core/shared_library.h"
+
 namespace kiln::cuda {
-
-/// Never closed: NVIDIA's libraries keep threads and exit handlers.
-class SharedLibrary {
- public:
-  explicit SharedLibrary(std::string path);
-
-  explicit operator bool() const { return handle_ != nullptr; }
-  /// Why it did not open.
-  const std::string& error() const { return error_; }
-  /// Null if it is not there.
-  void* find(const char* symbol) const;
-  /// Fails if it is not there.
-  template <class Function>
-  void bind(Function*& function, const char* symbol) const {
-    function = reinterpret_cast<Function*>(require(symbol));
-  }
-
- private:
-  void* require(const char* symbol) const;
-
-  std::string path_, error_;
-  void* handle_ = nullptr;
-};
 
 enum class Component : uint8_t { nvrtc, cublaslt, cudnn };
 
@@ -45,7 +24,7 @@ struct Copy {
   int major = 0;       ///< Its own.
   int cuda_major = 0;  ///< Of the CUDA that it was built for; 0 if that is not known.
 
-  std::string folder() const { return path.substr(0, path.rfind('/')); }
+  std::string folder() const { return path.substr(0, path.rfind('/')); }  ///< Kiln joined them with a slash.
 };
 
 /// Every copy, in order of preference.
@@ -63,6 +42,12 @@ void open_first(Component component, const std::function<void(const Copy&)>& ope
 
 /// NVRTC's built-in headers, which it opens by their bare name. Unset if they are not beside it.
 std::optional<std::string> nvrtc_builtins(const Copy& copy);
+
+/// The part of cuDNN that tells its versions.
+std::string cudnn_graph_library(const Copy& copy);
+
+/// A path at which the loader takes the library for another one. Unset if the system has no way to that.
+std::optional<std::string> second_path_to(const std::string& library);
 
 /// What to open for the driver: a file in KILN_CUDA_PATH, or else its name, for the system's loader.
 std::string driver_path();

@@ -1,8 +1,5 @@
 #include "backend/cuda/nvrtc.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -13,7 +10,7 @@
 #include "backend/cuda/nvrtc_api.h"
 #include "backend/devices.h"
 #include "core/error.h"
-#include "core/files.h"
+#include "core/tensor.h"
 
 namespace kiln::cuda {
 namespace {
@@ -51,19 +48,12 @@ Nvrtc choose_nvrtc(int sm) {
   return api;
 }
 
-/// The loader opens a file only once, so each instance comes from a file of its own in memory.
+/// The loader opens a file only once, so each instance needs a path of its own.
 Nvrtc open_again(const Nvrtc& first) {
-  const int file = memfd_create("nvrtc", MFD_CLOEXEC);
-  if (file < 0) return first;
   try {
-    const Blob library = map_file(first.copy.path);
-    if (write(file, library.data.get(), library.size) == static_cast<ssize_t>(library.size)) {
-      // The file stays open, so that no other takes its name.
-      return open_nvrtc({.path = strf("/proc/self/fd/{}", file)});
-    }
+    if (const auto path = second_path_to(first.copy.path)) return open_nvrtc({.path = *path});
   } catch (const Failure&) {  // NOLINT(bugprone-empty-catch): sharing the first instance is only slower.
   }
-  close(file);
   return first;
 }
 

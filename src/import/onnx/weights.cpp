@@ -5,9 +5,9 @@
 #include <bit>
 #include <charconv>
 #include <cstring>
-#include <filesystem>
 
 #include "core/files.h"
+#include "core/paths.h"
 #include "import/control.h"
 
 namespace kiln::onnx {
@@ -175,17 +175,18 @@ const Blob& Weights::external_file(const std::string& location) {
         "with that location",
         location);
   };
-  if (leaves_its_folder(fs::path(location).lexically_normal())) refuse();
+  if (leaves_its_folder(native_path(location).lexically_normal())) refuse();
   std::error_code error;
-  const fs::path path = fs::canonical(fs::path(source_.folder) / location, error);
+  const fs::path path = fs::canonical(native_path(source_.folder) / native_path(location), error);
   if (error)
     fail("its external data file \"{}\" cannot be found ({}); put it beside the model", location, error.message());
   // Download caches make the model and its data links into one other folder, which then counts as the model's too.
   const auto holds_it = [&](const fs::path& folder) { return !leaves_its_folder(path.lexically_relative(folder)); };
-  if (!holds_it(fs::canonical(source_.folder, error)) && !holds_it(fs::canonical(source_.name, error).parent_path()))
+  if (!holds_it(fs::canonical(native_path(source_.folder), error)) &&
+      !holds_it(fs::canonical(native_path(source_.name), error).parent_path()))
     refuse();
-  if (source_.on_external_file) source_.on_external_file(path.string());
-  return files[location] = map_file(path.string());
+  if (source_.on_external_file) source_.on_external_file(path_text(path));
+  return files[location] = map_file(path_text(path));
 }
 
 }  // namespace kiln::onnx

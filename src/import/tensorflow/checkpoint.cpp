@@ -1,7 +1,5 @@
 #include "import/tensorflow/checkpoint.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -9,6 +7,7 @@
 #include <utility>
 
 #include "core/files.h"
+#include "core/paths.h"
 #include "import/protobuf.h"
 #include "import/tensorflow/tensors.h"
 #include "import/tensorflow/text_form.h"
@@ -21,11 +20,6 @@ constexpr std::string_view table_mark = "\x57\xfb\x80\x8b\x24\x75\x47\xdb";
 
 [[noreturn]] void fail_checkpoint(std::string_view how) {
   fail("{}, so the checkpoint is damaged or cut short; copy or download it again", how);
-}
-
-bool is_plain_file(const std::string& path) {
-  struct stat status{};
-  return stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode);
 }
 
 template <class Word>
@@ -59,6 +53,13 @@ uint32_t masked_checksum(std::string_view bytes) {
   return std::rotr(~sum, 15) + 0xa282ead8;
 }
 
+bool has_checksum(std::string_view bytes, uint32_t expected) {
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+  expected = masked_checksum(bytes);  // Else a fuzzer would never get past it.
+#endif
+  return masked_checksum(bytes) == expected;
+}
+
 uint64_t take_varint(std::string_view& bytes) {
   const char* next = bytes.data();
   const uint64_t value = protozero::decode_varint(&next, next + bytes.size());
@@ -78,7 +79,7 @@ std::string_view block_at(std::string_view table, std::string_view handle) {
   take_bytes(table, take_varint(handle));
   const std::string_view block = take_bytes(table, take_varint(handle));
   const std::string_view trailer = take_bytes(table, 5);
-  if (block.size() < 4 || masked_checksum({block.data(), block.size() + 1}) != word_at<uint32_t>(&trailer[1])) {
+  if (block.size() < 4 || !has_checksum({block.data(), block.size() + 1}, word_at<uint32_t>(&trailer[1]))) {
     fail_checkpoint("its index does not match its checksum");
   }
   if (trailer[0] != 0)
@@ -180,7 +181,7 @@ std::string checkpoint_prefix(const std::string& path) {
   // It lists a path on the machine that trained the model, but the files lie beside it.
   const std::optional<std::string> latest = latest_checkpoint(bytes.view());
   if (!latest) return "";
-  const std::string beside = file.substr(0, file.rfind('/') + 1) + latest->substr(latest->find_last_of("/\\") + 1);
+  const std::string beside = folder_prefix(file) + latest->substr(latest->find_last_of("/\\") + 1);
   return is_plain_file(beside + ".index") || is_plain_file(beside) ? beside : "";
 }
 
@@ -241,7 +242,7 @@ Tensor Checkpoint::bundled_part(const Entry& entry) {
     fail_checkpoint(strf("{} is too short", path));
   const Blob bytes = shard.slice(entry.offset, entry.size);
   const Tensor part = tensor_of_bytes(dtype_of(entry.type), entry.shape, bytes);
-  if (masked_checksum(bytes.view()) != entry.checksum)
+  if (!has_checksum(bytes.view(), entry.checksum))
     fail_checkpoint(strf("its data in {} does not match its checksum", path));
   return part;
 }

@@ -1,10 +1,9 @@
 // Settles a model's inputs and outputs from its file and the options, and reports what stands between them.
 #include "import/tensorflow/tensorflow.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <set>
+#include "core/paths.h"
 
 #include "graph/given_graph.h"
 #include "graph/symbols.h"
@@ -21,11 +20,6 @@ constexpr std::string_view graph_is_missing =
     "this is a TensorFlow checkpoint, which holds weights but no graph; give the .meta, .pb or .pbtxt file as the "
     "model, and the checkpoint with --weights. If there is none, load the weights in the code that made them, and "
     "export a SavedModel";
-
-bool exists(const std::string& path) {
-  struct stat status{};
-  return stat(path.c_str(), &status) == 0;
-}
 
 std::string without_port_0(const std::string& name) {
   return name.ends_with(":0") ? name.substr(0, name.size() - 2) : name;
@@ -367,14 +361,14 @@ const Format format{.name = "TensorFlow",
 std::string graph_file(const std::string& path) {
   const std::string folder = path.ends_with('/') ? path : path + "/";
   for (const std::string_view name : {"saved_model.pb", "saved_model.pbtxt"}) {
-    if (!path.empty() && exists(folder + std::string(name))) return folder + std::string(name);
+    if (!path.empty() && path_exists(folder + std::string(name))) return folder + std::string(name);
   }
   const std::string prefix = path.empty() || path.ends_with(".meta") ? "" : checkpoint_prefix(path);
   if (prefix.empty()) return path;
-  if (exists(prefix + ".meta")) return prefix + ".meta";
-  if (prefix.ends_with("variables/variables")) {
+  if (path_exists(prefix + ".meta")) return prefix + ".meta";
+  if (prefix.ends_with("variables/variables") || prefix.ends_with("variables\\variables")) {
     const std::string model = prefix.substr(0, prefix.size() - 19) + "saved_model.pb";
-    if (exists(model)) return model;
+    if (path_exists(model)) return model;
   }
   fail("{}: {}", path, graph_is_missing);
 }

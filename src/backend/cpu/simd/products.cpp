@@ -25,8 +25,12 @@ constexpr int most_rows(int vectors) {
 template <Words Kind>
 HWY_INLINE void multiply_integers_into(Vector& sum, Vector a, Vector b) {
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+#ifdef __clang__
+  [[maybe_unused]] decltype(Vector::raw) products;
+#else
   // Always the same register, or g++ moves the sums about.
   [[maybe_unused]] register decltype(Vector::raw) products asm("xmm15");
+#endif
   if constexpr (Kind == Words::small_quads) {
     asm volatile("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
                  : "+v"(sum.raw), "=&v"(products)

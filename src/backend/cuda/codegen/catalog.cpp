@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
-#include <fstream>
 #include <mutex>
 #include <set>
 #include <thread>
@@ -16,6 +15,7 @@
 #include "backend/cuda/preprocessor.h"
 #include "core/error.h"
 #include "core/files.h"
+#include "core/paths.h"
 
 namespace kiln::cuda {
 namespace {
@@ -74,7 +74,7 @@ Recipe comparison_recipe(DType dtype) {
 
 /// For work on the kernels: their sources and cubins stay in a folder, to be read, and to be used again.
 Blob kept_or_compiled(const std::string& stem, const std::string& source, const std::function<Blob()>& compile) {
-  if (std::ifstream(stem + ".cubin")) return Blob::copy_of(map_file(stem + ".cubin").view());
+  if (is_plain_file(stem + ".cubin")) return Blob::copy_of(map_file(stem + ".cubin").view());
   Blob cubin = compile();
   for (const auto& [extension, bytes] :
        {std::pair{".cu", std::string_view(source)}, std::pair{".cubin", cubin.view()}}) {

@@ -1,5 +1,5 @@
 // Plugins that pass each call on. python/kilnrt/_providers/worker.py describes the messages.
-#include "providers.h"
+#include "../providers.h"
 
 #include <algorithm>
 #include <cstdlib>
