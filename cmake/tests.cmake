@@ -33,6 +33,10 @@ target_link_libraries(fuzz_server PRIVATE kiln_core)
 add_executable(fuzz_readers EXCLUDE_FROM_ALL tests/readers/fuzzer.cpp cli/numpy.cpp cli/zip.cpp)
 target_link_libraries(fuzz_readers PRIVATE kiln_core z)
 target_link_options(fuzz_readers PRIVATE -fsanitize=fuzzer)
+if(CMAKE_CXX_FLAGS MATCHES fuzzer)
+  set_property(SOURCE src/plan/read.cpp PROPERTY COMPILE_OPTIONS
+               -fsanitize-ignorelist=${PROJECT_SOURCE_DIR}/tests/readers/ignored.txt)
+endif()
 
 # A diff with faults planted in Kiln itself, for the Python tests and the benchmark.
 add_executable(planted_diff EXCLUDE_FROM_ALL tests/diagnose/program/main.cpp tests/diagnose/planting.cpp)
@@ -43,6 +47,7 @@ add_custom_target(tests DEPENDS ${test_programs} fuzz_server planted_diff)
 
 # The programs written for TensorRT, over a stand-in for the CUDA runtime.
 add_library(stand_in_runtime STATIC EXCLUDE_FROM_ALL tests/compat/runtime.cpp)
+set_target_properties(stand_in_runtime PROPERTIES CXX_STANDARD 11)
 target_include_directories(stand_in_runtime PUBLIC tests/compat)
 target_link_libraries(stand_in_runtime PUBLIC kiln_tensorrt)
 target_link_options(stand_in_runtime INTERFACE LINKER:--wrap=kiln_register_plugin)

@@ -40,7 +40,7 @@ class FilterRounding {
     for (size_t at = first; at < first + count; at += group) {
       if (const double lean = sign * error_of(at, group); lean > least_lean) leaning_.emplace_back(-lean, at);
     }
-    const auto moved = std::min(std::ssize(leaning_), static_cast<ptrdiff_t>(std::abs(excess) + 0.5));
+    const auto moved = std::min<ptrdiff_t>(std::ssize(leaning_), std::lround(std::abs(excess)));
     std::ranges::nth_element(leaning_, leaning_.begin() + moved);
     for (const auto& [lean, at] : std::span(leaning_).first(moved)) {
       const auto errors = std::span(errors_).subspan(at, group);

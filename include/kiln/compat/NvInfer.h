@@ -157,11 +157,11 @@ class IBuilder : public kiln_detail::Object {
 
   IHostMemory* buildSerializedNetwork(INetworkDefinition& network, IBuilderConfig& config) noexcept {
     return kiln_detail::attempt<IHostMemory*>(logger_, nullptr,
-                                              [&] { return new IHostMemory(*built(network, config)); });
+                                              [&] { return kiln_detail::make<IHostMemory>(*built(network, config)); });
   }
   ICudaEngine* buildEngineWithConfig(INetworkDefinition& network, IBuilderConfig& config) noexcept {
-    return kiln_detail::attempt<ICudaEngine*>(logger_, nullptr,
-                                              [&] { return new ICudaEngine(built(network, config), logger_); });
+    return kiln_detail::attempt<ICudaEngine*>(
+        logger_, nullptr, [&] { return kiln_detail::make<ICudaEngine>(built(network, config), logger_); });
   }
 
   // Every GPU that Kiln runs on has these.

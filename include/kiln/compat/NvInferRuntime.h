@@ -39,7 +39,7 @@ class ICudaEngine : public kiln_detail::Object {
 
   IExecutionContext* createExecutionContext() noexcept;
   IHostMemory* serialize() const noexcept {
-    return kiln_detail::attempt<IHostMemory*>(logger_, nullptr, [&] { return new IHostMemory(*plan_); });
+    return kiln_detail::attempt<IHostMemory*>(logger_, nullptr, [&] { return kiln_detail::make<IHostMemory>(*plan_); });
   }
   int32_t getNbOptimizationProfiles() const noexcept { return 1; }
   bool hasImplicitBatchDimension() const noexcept { return false; }
@@ -229,7 +229,8 @@ class IExecutionContext : public kiln_detail::Object {
 };
 
 inline IExecutionContext* ICudaEngine::createExecutionContext() noexcept {
-  return kiln_detail::attempt<IExecutionContext*>(logger_, nullptr, [&] { return new IExecutionContext(*this); });
+  return kiln_detail::attempt<IExecutionContext*>(logger_, nullptr,
+                                                  [&] { return kiln_detail::make<IExecutionContext>(*this); });
 }
 
 class IRuntime : public kiln_detail::Object {
@@ -240,7 +241,7 @@ class IRuntime : public kiln_detail::Object {
     return kiln_detail::attempt<ICudaEngine*>(logger_, nullptr, [&] {
       kiln_plan* plan = nullptr;
       kiln_detail::check(kiln_plan_from_bytes(data, bytes, &plan));
-      return new ICudaEngine(std::shared_ptr<kiln_plan>(plan, kiln_plan_destroy), logger_);
+      return kiln_detail::make<ICudaEngine>(std::shared_ptr<kiln_plan>(plan, kiln_plan_destroy), logger_);
     });
   }
   int32_t getNbDLACores() const noexcept { return 0; }

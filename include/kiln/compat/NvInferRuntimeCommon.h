@@ -85,6 +85,12 @@ Result attempt(ILogger& logger, Result on_failure, const Work& work) noexcept {
   }
 }
 
+/// For the caller to delete. It may throw, so it belongs in an `attempt`.
+template <class Made, class... Arguments>
+Made* make(Arguments&&... arguments) {
+  return new Made(std::forward<Arguments>(arguments)...);
+}
+
 inline kiln_logger logging_to(ILogger& logger) {
   const auto pass_on = [](void* user, kiln_severity severity, const char* message) {
     static_cast<ILogger*>(user)->log(static_cast<ILogger::Severity>(severity + 1), message);

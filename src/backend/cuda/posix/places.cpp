@@ -161,7 +161,7 @@ std::optional<std::string> second_path_to(const std::string& library) {
   const int file = bytes.size > 0 ? memfd_create("nvrtc", MFD_CLOEXEC) : -1;
   if (file < 0) return std::nullopt;
   // The file stays open, so that no other takes its name.
-  if (write(file, bytes.data.get(), bytes.size) == static_cast<ssize_t>(bytes.size))
+  if (::write(file, bytes.data.get(), bytes.size) == static_cast<ssize_t>(bytes.size))
     return strf("/proc/self/fd/{}", file);
   close(file);
   return std::nullopt;
