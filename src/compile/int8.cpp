@@ -146,12 +146,14 @@ void choose_limits(Graph& graph, Calibrator& calibrator, bool has_tolerance, Qua
   drop_products_of_outliers(graph, calibrator, how);
   drop_unmeasured_products(graph, how);
 
+  // A tolerance must hold for every sample, and one whose peak a method cuts off would cost all the layers.
+  const size_t judged = has_tolerance ? SIZE_MAX : most_judging_samples;
   std::tuple<double, double, RangeMethod> best{INFINITY, 0, RangeMethod::min_max};
   for (int number = 0; number < range_methods && !chosen_products(graph).empty(); ++number) {
     log.progress("choosing ranges", number, range_methods);
     const auto method = static_cast<RangeMethod>(number);
     set_limits(method);
-    const Calibrator::Errors errors = calibrator.errors_of(quantize(graph, how), most_judging_samples);
+    const Calibrator::Errors errors = calibrator.errors_of(quantize(graph, how), judged);
     log.debug(strf("with ranges by {}, the outputs are off by {:.3g}, with peaks of {:.3g}", name_of(method),
                    errors.typical, errors.peaks));
     const double score = has_tolerance ? std::min(errors.worst, 1.0) : errors.typical + weight_of_peaks * errors.peaks;
