@@ -70,10 +70,11 @@ test-emulated: all
 	ninja -C build/arm64 -j$(JOBS) kernels_tests
 	$(call in_shards,qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm64/bin/kernels_tests)
 
-# Contexts that run at once, and the pool, under ThreadSanitizer.
+# Contexts that run at once, and the pool, under ThreadSanitizer. Its operator new takes the place of the tests' own.
 test-threads: all
 	@$(SETUP) sanitizers
 	$(call configure_sanitized,build/threads,-fsanitize=thread)
+	@cmake -B build/threads -DCMAKE_EXE_LINKER_FLAGS=-Wl,-z,muldefs >/dev/null
 	ninja -C build/threads -j$(JOBS) runtime_tests cpu_tests variants_tests
 	ctest --test-dir build/threads -R '^(runtime|cpu|variants)$$' --output-on-failure
 
