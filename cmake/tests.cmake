@@ -33,10 +33,6 @@ target_link_libraries(fuzz_server PRIVATE kiln_core)
 add_executable(fuzz_readers EXCLUDE_FROM_ALL tests/readers/fuzzer.cpp cli/numpy.cpp cli/zip.cpp)
 target_link_libraries(fuzz_readers PRIVATE kiln_core z)
 target_link_options(fuzz_readers PRIVATE -fsanitize=fuzzer)
-if(CMAKE_CXX_FLAGS MATCHES fuzzer)
-  set_property(SOURCE src/plan/read.cpp PROPERTY COMPILE_OPTIONS
-               -fsanitize-ignorelist=${PROJECT_SOURCE_DIR}/tests/readers/ignored.txt)
-endif()
 
 # A diff with faults planted in Kiln itself, for the Python tests and the benchmark.
 add_executable(planted_diff EXCLUDE_FROM_ALL tests/diagnose/program/main.cpp tests/diagnose/planting.cpp)

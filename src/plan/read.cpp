@@ -58,8 +58,32 @@ auto sensibly(Work work) {
   }
 }
 
+/// FlatBuffers' verifier lets a list of 64-bit numbers start at any multiple of 4.
+void check_alignment(const flatbuffers::Vector<int64_t>* list) {
+  if (flatbuffers::VectorLength(list) > 0 && reinterpret_cast<uintptr_t>(list->Data()) % alignof(int64_t) != 0)
+    fail_damaged("a list of numbers is out of place");
+}
+
+template <class Table>
+void check_alignment(const Table* table) {
+  const auto check_each = [](const auto* list) {
+    for (size_t i = 0; i < flatbuffers::VectorLength(list); ++i) check_alignment(list->Get(i));
+  };
+  if constexpr (std::same_as<Table, stored::Node>) {
+    check_each(table->attributes());
+  } else if constexpr (std::same_as<Table, stored::Attribute>) {
+    check_alignment(table->integers());
+    check_each(table->items());
+  } else if constexpr (std::same_as<Table, stored::Model>) {
+    check_each(table->shapes());
+  } else if constexpr (std::same_as<Table, stored::FixedShape>) {
+    check_alignment(table->sizes());
+  }
+}
+
 template <class Table>
 std::unique_ptr<typename Table::NativeTableType> unpacked(const Table* table) {
+  check_alignment(table);
   return std::unique_ptr<typename Table::NativeTableType>(table->UnPack());
 }
 
@@ -135,8 +159,7 @@ class Reader {
 
   std::optional<Question> final_question() const {
     if (flatbuffers::VectorLength(plan_->nodes()) == 0) return std::nullopt;
-    stored::NodeT node;
-    plan_->nodes()->Get(plan_->nodes()->size() - 1)->UnPackTo(&node);
+    const stored::NodeT node = std::move(*unpacked(plan_->nodes()->Get(plan_->nodes()->size() - 1)));
     if (node.op != question_node) return std::nullopt;
     const stored::AttributeT& attribute = *entry(node.attributes, 0);
     Question question{attribute.text};

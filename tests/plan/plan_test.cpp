@@ -175,5 +175,21 @@ TEST(Plan, NonsenseUnderRightChecksumsOpensOrIsRefused) {
   EXPECT_GT(refused, 1000);
 }
 
+TEST(Plan, AMisalignedListIsRefused) {
+  const std::string good = written(example());
+  // The stride of the first window is the list {1}. Four bytes on, its 1 reads as the length of another list.
+  const std::string_view list_of_one("\1\0\0\0\1\0\0\0\0\0\0\0", 12);
+  int refused = 0;
+  for (size_t at = 64; at < 64 + number_at(good, 16); at += 4) {
+    const size_t target = at + static_cast<uint32_t>(number_at(good, at));
+    if (target % 8 != 4 || target >= good.size() || !good.substr(target).starts_with(list_of_one)) continue;
+    std::string bytes = good;
+    const auto moved = static_cast<uint32_t>(target + 4 - at);
+    std::memcpy(&bytes[at], &moved, sizeof(moved));
+    refused += fails_with([&] { read(resealed(bytes)); }, {"a list of numbers is out of place"}) ? 1 : 0;
+  }
+  EXPECT_GT(refused, 0);
+}
+
 }  // namespace
 }  // namespace kiln
