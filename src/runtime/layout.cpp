@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "optimize/lower.h"
 #include "runtime/cache_hints.h"
 
 namespace kiln::runtime {
@@ -53,67 +52,6 @@ std::vector<Arguments> Layout::arguments(std::byte* arena, const std::vector<std
   }
   if (!plan_.device->is_host()) add_cache_hints(*this, all);
   return all;
-}
-
-std::vector<LayerProfile> profile_steps(const Layout& layout, const std::vector<Arguments>& arguments, Device& device,
-                                        Queue& queue) {
-  // On a GPU one launch is lost in the cost of starting and timing it, so we take what further launches add.
-  const int further = device.is_host() ? 0 : 8;
-  constexpr int passes = 7;
-  struct Timed {
-    std::unique_ptr<Program> once, repeated;
-    std::vector<double> samples;
-  };
-  std::vector<Timed> timed(arguments.size());
-  for (size_t i = 0; i < timed.size(); ++i) {
-    const Kernel& kernel = *layout.steps()[i].kernel->kernel;
-    timed[i].once = record_repeats(queue, kernel, arguments[i], 1);
-    if (further > 0) timed[i].repeated = record_repeats(queue, kernel, arguments[i], 1 + further);
-  }
-  // Each pass is a whole run, so that every layer sees its real inputs.
-  const auto seconds = [&](Program& program) { return queue.seconds_for([&] { queue.run(program); }); };
-  for (int pass = 0; pass < passes; ++pass) {
-    for (Timed& each : timed) {
-      const double once = seconds(*each.once);
-      const double all = further > 0 ? seconds(*each.repeated) : once;
-      each.samples.push_back(all > once ? (all - once) / further : all / (1 + further));
-    }
-  }
-
-  std::vector<LayerProfile> layers;
-  for (size_t i = 0; i < timed.size(); ++i) {
-    const auto& [group, loaded] = layout.steps()[i];
-    std::ranges::sort(timed[i].samples);
-    const std::vector<Group> links = group->links();
-    const auto title = [](const Group& link) {
-      if (!std::holds_alternative<Identity>(link.op)) return std::string(name_of(link.op));
-      return std::string(is_copy(link) ? "Copy" : "Map");
-    };
-    LayerProfile layer{group->origin,
-                       join(links, "+", title),
-                       loaded->pick.kernel,
-                       {group->output.dtype, to_shape(arguments[i].output.shape)},
-                       timed[i].samples[passes / 2],
-                       group->flops(layout.sizes()),
-                       group->bytes(layout.sizes())};
-    // The last factor tells how a product is computed: a thin convolution may read FP32 and still multiply in FP16.
-    Precision precision = group->precision;
-    const auto multiplies_halves = [&](const Group& link) {
-      return link.flops(layout.sizes()) > 0 && size_of(link.operands[1].dtype) == 2;
-    };
-    if (std::ranges::any_of(links, &Group::multiplies_bytes)) {
-      precision = Precision::int8;
-    } else if (std::ranges::any_of(links, multiplies_halves)) {
-      precision = Precision::fp16;
-    } else if (stored_as(precision) != DType::f32) {
-      precision = Precision::tf32;
-    }
-    const Peak peak = device.peak(precision);
-    layer.floor_seconds = std::max(peak.flops_per_second > 0 ? layer.flops / peak.flops_per_second : 0,
-                                   peak.bytes_per_second > 0 ? layer.bytes / peak.bytes_per_second : 0);
-    layers.push_back(std::move(layer));
-  }
-  return layers;
 }
 
 }  // namespace kiln::runtime

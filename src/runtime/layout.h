@@ -38,8 +38,4 @@ class Layout {
   ArenaPlan arena_;  ///< Of each buffer, then of each step's scratch.
 };
 
-/// Runs the steps in order, and times each.
-std::vector<LayerProfile> profile_steps(const Layout& layout, const std::vector<Arguments>& arguments, Device& device,
-                                        Queue& queue);
-
 }  // namespace kiln::runtime

@@ -14,22 +14,6 @@ constexpr size_t most_programs = 8;
 
 }  // namespace
 
-void Profiler::add(const std::shared_ptr<const Layout>& layout, const std::vector<Arguments>& arguments, Device& device,
-                   Queue& queue) {
-  const auto [timed, fresh] = timed_.try_emplace(layout);
-  if (fresh) timed->second = profile_steps(*layout, arguments, device, queue);
-  for (size_t step = 0; step < timed->second.size(); ++step) add(layout->steps()[step].group, timed->second[step]);
-}
-
-void Profiler::add(const void* place, const LayerProfile& more) {
-  const auto [known, first] = places_.try_emplace(place, layers_.size());
-  if (first) return layers_.push_back(more);
-  for (const auto figure :
-       {&LayerProfile::seconds, &LayerProfile::flops, &LayerProfile::bytes, &LayerProfile::floor_seconds}) {
-    layers_[known->second].*figure += more.*figure;
-  }
-}
-
 StageRunner::StageRunner(const LoadedPlan& plan, Queue& queue, const Bindings& sizes) : plan_(plan), queue_(queue) {
   for (const Stage& stage : plan.schedule.stages) {
     History& history = histories_.emplace_back();
