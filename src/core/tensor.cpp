@@ -16,10 +16,6 @@ void convert_one(DType from_type, const void* from, DType to_type, void* to) {
   line_converter(from_type, to_type)(static_cast<const std::byte*>(from), 0, static_cast<std::byte*>(to), 0, 1);
 }
 
-size_t byte_count(DType dtype, const Ints& shape) {
-  return static_cast<size_t>(element_count({element_count(shape), static_cast<int64_t>(size_of(dtype))}));
-}
-
 }  // namespace
 
 std::string Type::text() const { return strf("{}{}", name_of(dtype), describe(shape)); }
@@ -45,6 +41,14 @@ int64_t element_count(const Ints& shape) {
     if (size < 0 || __builtin_mul_overflow(count, size, &count)) fail("[{}] is no possible shape", join(shape, ", "));
   }
   return count;
+}
+
+size_t byte_count(DType dtype, const Ints& shape) {
+  const int64_t count = element_count(shape);
+  const auto each = static_cast<int64_t>(size_of(dtype));
+  int64_t bytes = 0;
+  if (__builtin_mul_overflow(count, each, &bytes)) fail("[{}, {}] is no possible shape", count, each);
+  return static_cast<size_t>(bytes);
 }
 
 Ints dense_strides(const Ints& shape) { return evaluate(dense_strides(to_shape(shape))); }

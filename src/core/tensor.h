@@ -99,8 +99,9 @@ class Tensor {
   Blob bytes_;
 };
 
-/// Fails if a size is negative or the product overflows.
+/// Both fail if a size is negative or the product overflows.
 int64_t element_count(const Ints& shape);
+size_t byte_count(DType dtype, const Ints& shape);
 Ints dense_strides(const Ints& shape);
 
 }  // namespace kiln

@@ -66,8 +66,7 @@ class Running : public kiln_plugin_call {
              join(shape, ", "), shape_text(output.shape));
       }
       if (depends_on_data(output)) {
-        const int64_t bytes = element_count({element_count(shape), static_cast<int64_t>(size_of(output.dtype))});
-        outputs_[number].data = output.data = operands_.allocate(number, bytes);
+        outputs_[number].data = output.data = operands_.allocate(number, byte_count(output.dtype, shape));
         std::ranges::copy(shape, output.shape.begin());
       }
       return &outputs_[number];
@@ -171,8 +170,7 @@ std::vector<Tensor> evaluate(const Node& node, const std::vector<Tensor>& inputs
   };
   for (size_t i = 0; i < memory.size(); ++i) {
     Strided& output = operands.outputs[i];
-    if (!depends_on_data(output))
-      output.data = operands.allocate(i, element_count(output.shape) * size_of(output.dtype));
+    if (!depends_on_data(output)) output.data = operands.allocate(i, byte_count(output.dtype, output.shape));
   }
   const std::shared_ptr<std::byte> scratch = allocate_host(operands.scratch_bytes);
   operands.scratch = scratch.get();

@@ -41,8 +41,6 @@ struct Slot {
   std::string title() const { return strf("{} \"{}\"", is_input ? "input" : "output", port->name); }
 };
 
-size_t bytes_of(DType dtype, const Ints& shape) { return element_count(shape) * size_of(dtype); }
-
 std::string_view pixels_hint(const Slot& slot) {
   const Type& type = slot.port->type;
   const bool likely = slot.is_input && is_floating(type.dtype) && image::holds_images(type);
@@ -53,7 +51,7 @@ std::string_view pixels_hint(const Slot& slot) {
   const DType dtype = slot.port->type.dtype;
   const bool byte_each = std::cmp_equal(received, element_count(shape));
   fail("{} is {}, so {} bytes are expected, but {} were received; check the buffer's shape and type{}", slot.title(),
-       Type{dtype, to_shape(shape)}.text(), bytes_of(dtype, shape), received, byte_each ? pixels_hint(slot) : "");
+       Type{dtype, to_shape(shape)}.text(), byte_count(dtype, shape), received, byte_each ? pixels_hint(slot) : "");
 }
 
 }  // namespace
@@ -94,7 +92,7 @@ struct Context::State {
     if (!sizes) {
       Bindings solved = shapes.solve();
       for (Slot& slot : slots) {
-        if (!slot.measured_by) slot.needed = bytes_of(slot.port->type.dtype, evaluate(slot.port->type.shape, solved));
+        if (!slot.measured_by) slot.needed = byte_count(slot.port->type.dtype, evaluate(slot.port->type.shape, solved));
       }
       sizes = std::move(solved);
     }
@@ -252,10 +250,10 @@ void Context::set_input(size_t input, DType dtype, const void* data, size_t byte
     const Ints shape = state.shapes.of_input(input);
     if (dtype != expected) {
       fail("{} is {} ({} bytes), but {} was received ({} bytes); convert it to {}{}", slot.title(),
-           Type{expected, to_shape(shape)}.text(), bytes_of(expected, shape), name_of(dtype), bytes, name_of(expected),
-           dtype == DType::u8 ? pixels_hint(slot) : "");
+           Type{expected, to_shape(shape)}.text(), byte_count(expected, shape), name_of(dtype), bytes,
+           name_of(expected), dtype == DType::u8 ? pixels_hint(slot) : "");
     }
-    if (bytes != bytes_of(dtype, shape)) fail_size(slot, shape, bytes);
+    if (bytes != byte_count(dtype, shape)) fail_size(slot, shape, bytes);
   }
   if (data == nullptr && bytes > 0) fail("{} was given a null pointer", slot.title());
   State::bind(slot, nullptr, 0);
@@ -282,7 +280,7 @@ std::span<const std::byte> Context::set_images(size_t input, std::span<const ima
   titled([&] { shape = image::shape_for(images, type, how, std::move(shape)); });
   set_shape(input, shape);
   State::bind(slot, nullptr, 0);
-  const size_t bytes = bytes_of(type.dtype, shape);
+  const size_t bytes = byte_count(type.dtype, shape);
   state.reserve(slot.own, bytes);
   if (!slot.images) slot.images = std::make_unique<ImageInput>(*state.plan.device, *state.queue);
   titled([&] { slot.images->set(images, how, type, shape); });

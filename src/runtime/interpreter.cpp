@@ -233,7 +233,7 @@ void Interpreter::count(Memory& counter, int64_t iteration) {
 }
 
 size_t Interpreter::bytes_in(int variable) const {
-  return element_count(contents_[variable].shape) * size_of(schedule_.variables[variable].storage.dtype);
+  return byte_count(schedule_.variables[variable].storage.dtype, contents_[variable].shape);
 }
 
 void Interpreter::push(Pile& pile, int variable, int64_t expected) {

@@ -11,7 +11,7 @@ Layout::Layout(const LoadedPlan& plan, const Stage& stage, Bindings sizes)
   const Schedule& schedule = plan.schedule;
   for (size_t number = stage.first_buffer; number < stage.end_buffer; ++number) {
     const Buffer& buffer = schedule.buffers[number];
-    bytes_.push_back(element_count({buffer.elements.evaluate(sizes_), static_cast<int64_t>(size_of(buffer.dtype))}));
+    bytes_.push_back(byte_count(buffer.dtype, {buffer.elements.evaluate(sizes_)}));
   }
   std::vector<Lifetime> blocks(bytes_.size());
   for (size_t number = stage.first_group; number < stage.end_group; ++number) {

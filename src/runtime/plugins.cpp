@@ -16,7 +16,7 @@ int gpu_number(const Device& device) {
   return device.is_host() ? -1 : std::stoi(id.substr(id.find(':') + 1));
 }
 
-size_t bytes_held_by(const Strided& tensor) { return element_count(tensor.shape) * size_of(tensor.dtype); }
+size_t bytes_held_by(const Strided& tensor) { return byte_count(tensor.dtype, tensor.shape); }
 
 Tensor own_copy(const Tensor& tensor) {
   Tensor copy(tensor.dtype(), tensor.shape(), Blob::copy_of(tensor.bytes().view()));

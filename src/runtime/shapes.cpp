@@ -34,7 +34,7 @@ bool InputShapes::set(size_t input, const Ints& shape) {
           strf("\"{}\" must be from {} to {}; build again with --dim {}", *name, range.least, range.greatest, remedy));
     }
   }
-  element_count({element_count(shape), static_cast<int64_t>(size_of(port.type.dtype))});  // Fails on overflow.
+  byte_count(port.type.dtype, shape);  // Fails on overflow.
   given_[input] = shape;
   return true;
 }

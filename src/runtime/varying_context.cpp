@@ -10,7 +10,7 @@ namespace {
 /// Each has an arena of its own.
 constexpr size_t most_idle_contexts = 8;
 
-size_t dense_bytes(const Port& port, const Ints& shape) { return element_count(shape) * size_of(port.type.dtype); }
+size_t dense_bytes(const Port& port, const Ints& shape) { return byte_count(port.type.dtype, shape); }
 
 }  // namespace
 

@@ -30,7 +30,7 @@ const std::byte* WeightStore::packed(const View& view, const std::string& format
 std::byte* WeightStore::plain(int buffer) {
   const Strided from = buffers_.at(buffer).constant.strided();
   const DType dtype = buffers_[buffer].dtype;
-  return upload(std::to_string(buffer), buffer, element_count(from.shape) * size_of(dtype),
+  return upload(std::to_string(buffer), buffer, byte_count(dtype, from.shape),
                 [&](std::byte* to) { copy_elements(from, {to, dtype, from.shape, from.strides}); });
 }
 
