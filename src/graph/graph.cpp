@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "core/error.h"
+#include "graph/symbols.h"
 
 namespace kiln {
 
@@ -17,6 +18,17 @@ std::string describe(const Origin& origin) {
   if (origin.empty()) return "a node that Kiln added";
   const std::string first = strf("node \"{}\" ({})", origin[0]->name, origin[0]->op);
   return origin.size() == 1 ? first : strf("{} and {} more", first, origin.size() - 1);
+}
+
+bool Check::holds(const Bindings& sizes) const {
+  const int64_t left_size = left.evaluate(sizes);
+  const int64_t right_size = right.evaluate(sizes);
+  return relation == Relation::equal ? left_size == right_size : left_size <= right_size;
+}
+
+std::string Check::complaint(const Bindings& sizes, std::string_view causes) const {
+  return strf("{}: {}, but {} is {} {}\n  this follows from {}", describe(origin), need, left.evaluate(sizes),
+              relation == Relation::equal ? "not" : "more than", right.evaluate(sizes), causes);
 }
 
 Value Graph::add(Op op, std::vector<Value> operands) {
@@ -65,19 +77,11 @@ void Graph::require(Check::Relation relation, const Dim& left, const Dim& right,
 
 void Graph::test_checks(const Bindings& sizes) const {
   for (const Check& check : checks) {
-    const bool equal = check.relation == Check::Relation::equal;
-    const int64_t left = check.left.evaluate(sizes);
-    const int64_t right = check.right.evaluate(sizes);
-    if (equal ? left == right : left <= right) continue;
+    if (check.holds(sizes)) continue;
 
-    std::map<std::string, Interval> involved;
-    check.left.collect_symbols(involved);
-    check.right.collect_symbols(involved);
-    std::string message =
-        strf("{}: {}, but {} is {} {}\n  this follows from {}", describe(check.origin), check.need, left,
-             equal ? "not" : "more than", right, join(involved, " and ", [&](const auto& symbol) {
-               return strf("{} = {}", symbol.first, sizes.at(symbol.first));
-             }));
+    const Symbols involved = symbols_used_by(check);
+    const auto explain = [&](const auto& symbol) { return strf("{} = {}", symbol.first, sizes.at(symbol.first)); };
+    std::string message = check.complaint(sizes, join(involved, " and ", explain));
     // Suggest the nearest size of one symbol for which every check on that symbol alone would hold.
     constexpr int64_t search_distance = 256;
     for (int64_t attempt = 2; involved.size() == 1 && attempt < 2 * search_distance; ++attempt) {
@@ -87,9 +91,7 @@ void Graph::test_checks(const Bindings& sizes) const {
       const auto holds = [&, &symbol = name](const Check& each) {
         std::map<std::string, Interval> symbols;
         (each.left - each.right).collect_symbols(symbols);
-        if (symbols.size() != 1 || !symbols.contains(symbol)) return true;
-        const int64_t slack = each.right.evaluate(other) - each.left.evaluate(other);
-        return each.relation == Check::Relation::equal ? slack == 0 : slack >= 0;
+        return symbols.size() != 1 || !symbols.contains(symbol) || each.holds(other);
       };
       if (size >= bounds.least && size <= bounds.greatest && std::ranges::all_of(checks, holds)) {
         message += strf("\n  hint: {} = {} would do", name, size);

@@ -92,6 +92,11 @@ struct Check {
   Dim left, right;
   std::string need;  ///< As in "inputs must agree on axis 2".
   Origin origin;
+
+  /// Fails on an overflow or a division by 0.
+  bool holds(const Bindings& sizes) const;
+  /// The message for sizes at which it does not hold. `causes` tells where those came from.
+  std::string complaint(const Bindings& sizes, std::string_view causes) const;
 };
 
 struct Output {

@@ -4,6 +4,8 @@
 #include <set>
 #include <tuple>
 #include <type_traits>
+
+#include "core/error.h"
 #include "graph/plugin_use.h"
 
 namespace kiln {
@@ -68,8 +70,21 @@ Symbols symbols_used_by(const Node& node) {
 
 Symbols symbols_used_by(const Check& check) {
   Symbols symbols;
-  collect({check.left, check.right}, symbols);
+  check.left.collect_symbols(symbols);
+  check.right.collect_symbols(symbols);
   return symbols;
+}
+
+bool is_decided(const Check& check, const Bindings& sizes) {
+  return std::ranges::all_of(symbols_used_by(check), [&](const auto& symbol) { return sizes.contains(symbol.first); });
+}
+
+bool is_met(const Check& check, const Bindings& sizes) {
+  try {
+    return check.holds(sizes);
+  } catch (const Failure&) {
+    return false;
+  }
 }
 
 std::vector<bool> live_nodes(const Graph& graph) {

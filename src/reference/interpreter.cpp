@@ -169,9 +169,7 @@ class Interpreter {
   void test_bound_checks() {
     Graph ready;
     for (Check& check : std::exchange(untested_, {})) {
-      const bool bound = std::ranges::all_of(symbols_used_by(check),
-                                             [&](const auto& symbol) { return sizes_.contains(symbol.first); });
-      (bound ? ready.checks : untested_).push_back(std::move(check));
+      (is_decided(check, sizes_) ? ready.checks : untested_).push_back(std::move(check));
     }
     ready.test_checks(sizes_);
   }

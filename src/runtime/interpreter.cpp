@@ -162,18 +162,14 @@ void Interpreter::perform(const DrawSeed& instruction) {
 
 void Interpreter::perform(const TestChecks& instruction) {
   for (const Check& check : instruction.holder->checks) {
-    const int64_t left = check.left.evaluate(sizes_);
-    const int64_t right = check.right.evaluate(sizes_);
-    const bool equal = check.relation == Check::Relation::equal;
-    if (equal ? left == right : left <= right) continue;
+    if (check.holds(sizes_)) continue;
     const auto explain = [&](const auto& symbol) {
       const auto measured = schedule_.measured.find(symbol.first);
       const int64_t size = sizes_.at(symbol.first);
       if (measured == schedule_.measured.end()) return strf("{} = {}", symbol.first, size);
       return strf("the size {} that the data gives {}", size, describe(measured->second.origin));
     };
-    fail("{}: {}, but {} is {} {}\n  this follows from {}", describe(check.origin), check.need, left,
-         equal ? "not" : "more than", right, join(symbols_used_by(check), " and ", explain));
+    fail("{}", check.complaint(sizes_, join(symbols_used_by(check), " and ", explain)));
   }
 }
 

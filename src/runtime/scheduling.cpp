@@ -18,18 +18,8 @@ constexpr int64_t search_distance = 4096;
 /// Ignores the checks on symbols that have no size yet.
 bool passes(const Graph& graph, const Bindings& sizes) {
   // Sizes shrink along a network, so the last checks are the first to fail.
-  return std::all_of(graph.checks.rbegin(), graph.checks.rend(), [&](const Check& check) {
-    Symbols symbols;
-    check.left.collect_symbols(symbols);
-    check.right.collect_symbols(symbols);
-    if (!std::ranges::all_of(symbols, [&](const auto& symbol) { return sizes.contains(symbol.first); })) return true;
-    try {
-      const int64_t slack = check.right.evaluate(sizes) - check.left.evaluate(sizes);
-      return check.relation == Check::Relation::equal ? slack == 0 : slack >= 0;
-    } catch (const Failure&) {
-      return false;  // An overflow, or a division by a size of 0.
-    }
-  });
+  return std::all_of(graph.checks.rbegin(), graph.checks.rend(),
+                     [&](const Check& check) { return !is_decided(check, sizes) || is_met(check, sizes); });
 }
 
 /// Adds the symbols to `sizes`, all moved by the same least distance from `wanted` that passes.

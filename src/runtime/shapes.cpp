@@ -1,7 +1,5 @@
 #include "runtime/shapes.h"
 
-#include <algorithm>
-
 #include "graph/symbols.h"
 
 namespace kiln::runtime {
@@ -88,8 +86,7 @@ Bindings InputShapes::solve() const {
   }
   Graph decided;  // The other checks wait for sizes that depend on data.
   for (const Check& check : graph_.checks) {
-    const auto is_known = [&](const auto& symbol) { return sizes.contains(symbol.first); };
-    if (std::ranges::all_of(symbols_used_by(check), is_known)) decided.checks.push_back(check);
+    if (is_decided(check, sizes)) decided.checks.push_back(check);
   }
   decided.test_checks(sizes);
   return sizes;

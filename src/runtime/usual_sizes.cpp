@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <map>
-#include <optional>
 #include <utility>
 
 #include "core/error.h"
@@ -35,20 +34,12 @@ class Rehearsal {
   }
 
  private:
-  /// Nothing after an overflow or a division by 0.
-  std::optional<int64_t> value_of(const Dim& dim) const {
+  int64_t guess(const Dim& dim) const {
     try {
-      return dim.evaluate(sizes_);
+      return std::clamp(dim.evaluate(sizes_), -greatest_guess, greatest_guess);
     } catch (const Failure&) {
-      return std::nullopt;
+      return 1;  // An overflow, or a division by 0.
     }
-  }
-  int64_t guess(const Dim& dim) const { return std::clamp(value_of(dim).value_or(1), -greatest_guess, greatest_guess); }
-
-  bool holds(const Check& check) const {
-    const std::optional<int64_t> left = value_of(check.left);
-    const std::optional<int64_t> right = value_of(check.right);
-    return left && right && (check.relation == Check::Relation::equal ? *left == *right : *left <= *right);
   }
 
   void settle_shape(int variable) {
@@ -64,8 +55,7 @@ class Rehearsal {
     std::vector<const Check*> due;
     Ints moves{0};
     for (const Check* check : checks_[name]) {
-      const auto is_bound = [&](const auto& each) { return sizes_.contains(each.first); };
-      if (!std::ranges::all_of(symbols_used_by(*check), is_bound)) continue;
+      if (!is_decided(*check, sizes_)) continue;
       due.push_back(check);
       const int64_t slack = guess(check->right) - guess(check->left);
       moves.insert(moves.end(), {slack, -slack});
@@ -73,7 +63,7 @@ class Rehearsal {
     for (int64_t move = 1; move <= guess_distance; ++move) moves.insert(moves.end(), {move, -move});
     for (const int64_t move : moves) {
       size = std::clamp(std::clamp(wanted, -greatest_guess, greatest_guess) + move, bounds.least, bounds.greatest);
-      if (std::ranges::all_of(due, [&](const Check* check) { return holds(*check); })) return;
+      if (std::ranges::all_of(due, [&](const Check* check) { return is_met(*check, sizes_); })) return;
     }
     size = wanted;
   }
@@ -115,7 +105,7 @@ class Rehearsal {
 
   void perform(const TestChecks& instruction) {
     for (const Check& check : instruction.holder->checks) {
-      if (holds(check)) continue;
+      if (is_met(check, sizes_)) continue;
       for (const auto& symbol : symbols_used_by(check)) doubtful_.insert(symbol.first);
     }
   }
