@@ -103,10 +103,7 @@ Type Result::infer(Inference& in) const {
   return type;
 }
 
-bool is_control(const Op& op) {
-  return std::holds_alternative<Seed>(op) || std::holds_alternative<Measure>(op) || std::holds_alternative<If>(op) ||
-         std::holds_alternative<Loop>(op) || std::holds_alternative<Result>(op) || std::holds_alternative<Plugin>(op);
-}
+bool is_control(const Op& op) { return is_one_of<Seed, Measure, If, Loop, Result, Plugin>(op); }
 
 std::vector<const Graph*> bodies_of(const Op& op) {
   if (const auto* branch = std::get_if<If>(&op)) return {branch->then.graph.get(), branch->otherwise.graph.get()};

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <variant>
 #include <vector>
 
@@ -454,6 +455,23 @@ struct Result {
 using Op = std::variant<Identity, Input, Constant, Sizes, Iota, Map, Reindex, Reshape, Concat, Gather, Reduce, Softmax,
                         Norm, MatMul, Attention, Conv, ConvTranspose, Pool, Resize, Seed, BitCast, Stretch, Scatter,
                         Sort, Suppress, Accumulate, RoiAlign, Measure, If, Loop, Result, Plugin>;
+
+template <class... Ops>
+bool is_one_of(const Op& op) {
+  return (std::holds_alternative<Ops>(op) || ...);
+}
+
+/// Calls `use` with each size that is an attribute or in a list of sizes, but not with those in a type, body or plugin.
+template <class Use>
+void for_each_size(const Op& op, Use use) {
+  const auto look = [&]<class T>(std::string_view /*name*/, const T& field) {
+    if constexpr (std::is_same_v<T, Dim>) use(field);
+    if constexpr (std::is_same_v<T, Shape>) {
+      for (const Dim& size : field) use(size);
+    }
+  };
+  std::visit([&]<class T>(const T& each) { T::fields(each, look); }, op);
+}
 
 /// Seed, Measure, If, Loop, Plugin and Result. These are never folded or merged, and only a Plugin can be in a group.
 bool is_control(const Op& op);

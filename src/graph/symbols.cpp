@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 #include <tuple>
-#include <type_traits>
 
 #include "core/error.h"
 #include "graph/plugin_use.h"
@@ -57,12 +56,8 @@ Symbols symbols_bound_by(const Node& node) {
 Symbols symbols_used_by(const Node& node) {
   Symbols symbols;
   collect(node.type.shape, symbols);
-  const auto look = [&]<class T>(std::string_view /*name*/, const T& field) {
-    if constexpr (std::is_same_v<T, Dim>) field.collect_symbols(symbols);
-    if constexpr (std::is_same_v<T, Shape>) collect(field, symbols);
-    if constexpr (std::is_same_v<T, Body>) collect_outer(*field.graph, symbols);
-  };
-  std::visit([&]<class T>(const T& op) { T::fields(op, look); }, node.op);
+  for_each_size(node.op, [&](const Dim& size) { size.collect_symbols(symbols); });
+  for (const Graph* body : bodies_of(node.op)) collect_outer(*body, symbols);
   if (const PluginUse* plugin = plugin_of(node.op)) collect(plugin->dims(), symbols);
   for (const auto& bound : symbols_bound_by(node)) symbols.erase(bound.first);
   return symbols;

@@ -1,7 +1,6 @@
 #include "runtime/scheduling.h"
 
 #include <algorithm>
-#include <type_traits>
 
 #include "core/error.h"
 #include "graph/symbols.h"
@@ -84,18 +83,12 @@ bool is_vendor(const std::string& kernel) { return kernel.starts_with("cudnn") |
 
 Bindings sizes_of(const Group& group, const Bindings& sizes) {
   Symbols symbols;
-  const auto collect = [&]<class T>(std::string_view /*name*/, const T& field) {
-    if constexpr (std::is_same_v<T, Dim>) field.collect_symbols(symbols);
-    if constexpr (std::is_same_v<T, Shape>) {
-      for (const Dim& dim : field) dim.collect_symbols(symbols);
-    }
-  };
-  const auto collect_fields = [&]<class T>(const T& op) { T::fields(op, collect); };
-  std::visit(collect_fields, group.op);
-  for (const Group& earlier : group.earlier) std::visit(collect_fields, earlier.op);
+  const auto collect = [&](const Dim& size) { size.collect_symbols(symbols); };
+  for_each_size(group.op, collect);
+  for (const Group& earlier : group.earlier) for_each_size(earlier.op, collect);
   for (const View* view : group.views()) {
-    collect("shape", view->shape);
-    collect("strides", view->strides);
+    std::ranges::for_each(view->shape, collect);
+    std::ranges::for_each(view->strides, collect);
   }
   Bindings used;
   for (const auto& symbol : symbols) used[symbol.first] = sizes.at(symbol.first);

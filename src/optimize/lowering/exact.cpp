@@ -6,13 +6,8 @@
 namespace kiln::lowering {
 namespace {
 
-template <class... Ops>
-bool applies_one_of(const Node& node) {
-  return (std::holds_alternative<Ops>(node.op) || ...);
-}
-
 bool only_moves(const Node& node) {
-  return applies_one_of<Identity, Reindex, Stretch, Reshape, Concat, Gather, Scatter>(node);
+  return is_one_of<Identity, Reindex, Stretch, Reshape, Concat, Gather, Scatter>(node.op);
 }
 
 }  // namespace
@@ -24,15 +19,15 @@ std::vector<bool> must_stay_exact(const Graph& graph, const std::vector<std::opt
     if (outputs[i] && outputs[i]->wide && is_floating(value.dtype())) exact[value.id()] = true;
   }
   for (const Node& node : graph.nodes() | std::views::reverse) {
-    const bool passes_on = exact[node.id] && (only_moves(node) || applies_one_of<Map>(node));
+    const bool passes_on = exact[node.id] && (only_moves(node) || is_one_of<Map>(node.op));
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      const bool needs = applies_one_of<BitCast, Sort, Suppress>(node) || (applies_one_of<RoiAlign>(node) && i == 1);
+      const bool needs = is_one_of<BitCast, Sort, Suppress>(node.op) || (is_one_of<RoiAlign>(node.op) && i == 1);
       if ((needs || passes_on) && is_floating(node.inputs[i].dtype())) exact[node.inputs[i].id()] = true;
     }
   }
   for (const Node& node : graph.nodes()) {
     const bool inherits = only_moves(node) && std::ranges::any_of(node.inputs, [&](Value x) { return exact[x.id()]; });
-    if (is_floating(node.type.dtype) && (inherits || applies_one_of<BitCast, Accumulate>(node))) exact[node.id] = true;
+    if (is_floating(node.type.dtype) && (inherits || is_one_of<BitCast, Accumulate>(node.op))) exact[node.id] = true;
   }
   return exact;
 }

@@ -13,11 +13,6 @@ namespace {
 /// The trip count to tune for, where only a run can tell it.
 constexpr int64_t usual_limit = 8;
 
-template <class... Ops>
-bool is_one_of(const Op& op) {
-  return (std::holds_alternative<Ops>(op) || ...);
-}
-
 /// For each output of the bodies, how it is handed on: in its own type, and as a convolution leaves it if one made it.
 std::vector<Storage> storage_of_outputs(const std::vector<const Graph*>& bodies) {
   std::vector<Storage> all;

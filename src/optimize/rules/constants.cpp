@@ -149,11 +149,7 @@ Rewrite fold_view(Value x) {
 
 bool depends_on_sizes(const Op& op) {
   bool open = false;
-  const auto look = [&]<class T>(std::string_view /*name*/, const T& field) {
-    if constexpr (std::is_same_v<T, Dim>) open = open || !field.is_constant();
-    if constexpr (std::is_same_v<T, Shape>) open = open || !is_static(field);
-  };
-  std::visit([&]<class T>(const T& each) { T::fields(each, look); }, op);
+  for_each_size(op, [&](const Dim& size) { open = open || !size.is_constant(); });
   return open;
 }
 
