@@ -4,33 +4,23 @@
 #include <iterator>
 #include <map>
 #include <set>
+#include <utility>
 #include <vector>
 
+#include "graph/given_graph.h"
 #include "graph/symbols.h"
 
 namespace kiln {
 namespace {
 
-/// May change a node's operator and leave out operands, which are still those of the former graph.
-using NodeEdit = std::function<void(const Node&, Op&, std::vector<Value>&)>;
-
-std::unique_ptr<Graph> copy_nodes(const Graph& graph, const std::vector<bool>& kept, const NodeEdit& edit = {}) {
+/// `edit` may change a node's operator and leave out operands. The node has its former id, but its new operands.
+std::unique_ptr<Graph> copy_nodes(const Graph& graph, const std::vector<bool>& kept,
+                                  const std::function<void(Node&)>& edit = {}) {
   auto copy = std::make_unique<Graph>();
-  copy->checks = live_checks(graph, kept);
-  copy->question = graph.question;
-  std::vector<Value> moved(kept.size());
-  for (const Node& node : graph.nodes()) {
-    if (!kept[node.id]) continue;
-    Op op = node.op;
-    std::vector<Value> inputs = node.inputs;
-    if (edit) edit(node, op, inputs);
-    for (Value& input : inputs) input = moved[input.id()];
-    copy->stamp = node.origin;
-    moved[node.id] = copy->add(std::move(op), std::move(inputs));
-    moved[node.id].node().names = node.names;
-  }
-  copy->stamp.clear();
-  for (const Output& output : graph.outputs) copy->outputs.push_back({output.name, moved[output.value.id()]});
+  transfer_nodes(graph, kept, *copy, [&](Node node) {
+    if (edit) edit(node);
+    return add_node(*copy, std::move(node));
+  });
   return copy;
 }
 
@@ -94,12 +84,12 @@ std::unique_ptr<Graph> with_bodies_rewritten(const Graph& graph, const GraphRewr
     const auto* loop = std::get_if<Loop>(&node.op);
     for (int64_t i = 0; loop != nullptr && i < loop->carried; ++i) results[node.id].insert(i);
   }
-  return copy_nodes(graph, live, [&](const Node& node, Op& op, std::vector<Value>& inputs) {
-    if (auto* result = std::get_if<Result>(&op); result != nullptr && inputs[0].as<Plugin>() == nullptr) {
-      const std::set<int64_t>& kept = results[inputs[0].id()];
+  return copy_nodes(graph, live, [&](Node& node) {
+    if (auto* result = std::get_if<Result>(&node.op); result != nullptr && node.inputs[0].as<Plugin>() == nullptr) {
+      const std::set<int64_t>& kept = results[graph.value(node.id).input(0).id()];
       result->index = std::distance(kept.begin(), kept.find(result->index));
-    } else if (!bodies_of(op).empty()) {
-      rewrite_bodies(op, inputs, results[node.id], rewrite);
+    } else if (!bodies_of(node.op).empty()) {
+      rewrite_bodies(node.op, node.inputs, results[node.id], rewrite);
     }
   });
 }
