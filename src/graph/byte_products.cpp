@@ -76,10 +76,9 @@ Value multiply_bytes(const ByteFactor& left, const ByteFactor& right) {
 Value convolve_bytes(Conv op, const ByteFactor& input, const ByteFactor& filters) {
   Graph& graph = input.bytes.graph();
   const int rank = input.bytes.rank();
-  const Shape none(op.window.rank(), 0);
-  const bool is_padded = op.window.before != none || op.window.after != none;
   // Padding must hold the zero point. That costs nothing if the other type of byte makes it 0.
-  const bool flips = is_padded && is_everywhere(input.zero_point, input.bytes.dtype() == DType::u8 ? 128 : -128);
+  const bool flips =
+      op.window.is_padded() && is_everywhere(input.zero_point, input.bytes.dtype() == DType::u8 ? 128 : -128);
   auto [x, a] = normalised(input, rank, flips);
   const auto [w, b] = normalised(filters, filters.bytes.rank(), filters.bytes.dtype() == DType::u8);
   graph.add(op, {x, w});  // Checks the shapes, while they are the user's.

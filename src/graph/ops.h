@@ -291,6 +291,10 @@ struct Window {
 
   int rank() const { return static_cast<int>(size.size()); }
   int64_t span(size_t axis) const { return (size[axis] - 1) * dilation[axis] + 1; }
+  bool is_padded() const {
+    const Shape none(size.size(), 0);
+    return before != none || after != none;
+  }
   static void fields(auto& window, auto&& visit) {
     visit("size", window.size), visit("stride", window.stride), visit("dilation", window.dilation);
     visit("before", window.before), visit("after", window.after);

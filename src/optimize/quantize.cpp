@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <ranges>
 #include <utility>
 
@@ -242,12 +241,7 @@ class Quantizer {
   void multiply(Value former) {
     auto [bytes, scales] = quantized_by_channel(weights_by_channel(former), how_.keeps_pairs_small);
     Value weights = constant(*graph_, bytes);
-    if (former.as<MatMul>() != nullptr) {
-      Ints order(former.rank());
-      std::iota(order.begin(), order.end(), 0);
-      std::swap(order.back(), order.end()[-2]);
-      weights = transpose(with_rank(weights, former.rank()), order);
-    }
+    if (former.as<MatMul>() != nullptr) weights = rules::transposed_matrices(with_rank(weights, former.rank()));
     Held& own = tensors_[former.id()];
     own.sums = graph_->add(former.node().op, {tensors_[former.input(0).id()].bytes, weights});
     own.sums.node().numerics.int8 = Int8::chosen;

@@ -80,7 +80,7 @@ class Writer {
     for (const Node& node : graph.nodes()) {
       stored::NodeT to;
       to.op = name_of(node.op);
-      add_attributes(node.op, to);
+      std::visit([&](const auto& op) { store_fields(op, to.attributes); }, node.op);
       for (const Value input : node.inputs) to.inputs.push_back(input.id());
       to.origin = numbers_of(node.origin);
       to.names = node.names;
@@ -104,15 +104,6 @@ class Writer {
       to.need = check.need;
       to.origin = numbers_of(check.origin);
     }
-  }
-
-  void add_attributes(const Op& op, stored::NodeT& to) {
-    const auto add_attribute = [&](std::string_view name, const auto& field) {
-      stored::AttributeT& attribute = append(to.attributes);
-      attribute.name = name;
-      store(field, attribute);
-    };
-    std::visit([&]<class T>(const T& each) { T::fields(each, add_attribute); }, op);
   }
 
   void add(const Question& question) {
@@ -227,12 +218,12 @@ class Writer {
   void store(const std::vector<T>& field, stored::AttributeT& to) {
     for (const T& item : field) store(item, append(to.items));
   }
-  void store(const PluginAttribute& field, stored::AttributeT& to) { store_fields(field, to); }
-  void store(const std::shared_ptr<const PluginUse>& field, stored::AttributeT& to) { store_fields(*field, to); }
+  void store(const PluginAttribute& field, stored::AttributeT& to) { store_fields(field, to.items); }
+  void store(const std::shared_ptr<const PluginUse>& field, stored::AttributeT& to) { store_fields(*field, to.items); }
   template <class T>
-  void store_fields(const T& whole, stored::AttributeT& to) {
+  void store_fields(const T& whole, std::vector<std::unique_ptr<stored::AttributeT>>& to) {
     T::fields(whole, [&](std::string_view name, const auto& field) {
-      stored::AttributeT& item = append(to.items);
+      stored::AttributeT& item = append(to);
       item.name = name;
       store(field, item);
     });

@@ -371,8 +371,8 @@ void Context::observe(Observer observer) {
 }
 
 double Context::seconds_per_run(int runs) {
-  if (varying_) return varying_->seconds_per_run(runs);
   if (runs < 1) fail("cannot time {} runs; ask for at least one", runs);
+  if (varying_) return varying_->seconds_per_run(runs);
   state_->queue->use_stream(std::nullopt);
   if (!state_->ran_these_shapes) state_->run();  // Recording is no part of a run's time.
   const double seconds = state_->queue->seconds_for([&] {

@@ -99,7 +99,6 @@ void VaryingContext::wait() {
 
 /// By the host's clock, since the host takes part in every run.
 double VaryingContext::seconds_per_run(int runs) {
-  if (runs < 1) fail("cannot time {} runs; ask for at least one", runs);
   if (path_.empty()) enqueue(std::nullopt);
   wait();
   const auto start = std::chrono::steady_clock::now();

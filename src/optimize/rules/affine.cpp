@@ -169,7 +169,7 @@ Rewrite fold_before_product(Value x, const Usage& usage) {
   // There it costs nothing, and the weights need no copy.
   if (usage.used_once(affine.base) && (affine.base.as<Map>() != nullptr || channel_axis(affine.base) >= 0)) return {};
   const auto* conv = x.as<Conv>();
-  if (conv != nullptr && affine.shifts() && !is_unpadded(conv->window)) return decline("the padding is not shifted");
+  if (conv != nullptr && affine.shifts() && conv->window.is_padded()) return decline("the padding is not shifted");
   // The product may round its operands to FP16, and would now see them before they are normalised.
   const double scale = largest(affine.scale);
   if (scale < 0x1p-8 || scale > 0x1p8 || largest(affine.shift) > 16 || !stays_in_range(affine, weights)) {

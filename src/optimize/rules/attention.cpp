@@ -1,5 +1,4 @@
 #include <cmath>
-#include <numeric>
 
 #include "optimize/rules/pattern.h"
 #include "optimize/rules/rules.h"
@@ -157,11 +156,7 @@ Rewrite name_attention(Value x, const Usage& usage) {
   const Scaled k = unscaled(scores->product.input(1), usage);
   const Shape batch = batch_of(scores->product);
   const Shape heads = heads_of(*scores);
-  Ints swap_last(batch.size() + 2);
-  std::iota(swap_last.begin(), swap_last.end(), 0);
-  std::swap(swap_last[batch.size()], swap_last.back());
-  std::vector<Value> inputs{regrouped(q.operand, batch, heads),
-                            regrouped(transpose(k.operand, swap_last), batch, heads),
+  std::vector<Value> inputs{regrouped(q.operand, batch, heads), regrouped(transposed_matrices(k.operand), batch, heads),
                             regrouped(x.input(1), batch_of(x), heads)};
   if (!scores->biases.empty()) inputs.push_back(total_bias(*scores, heads));
   const Value result = x.graph().add(Attention{scores->scale * q.factor * k.factor}, inputs);

@@ -1,6 +1,8 @@
 #include "optimize/rules/values.h"
 
 #include <algorithm>
+#include <numeric>
+#include <utility>
 
 namespace kiln::rules {
 namespace {
@@ -125,9 +127,11 @@ int64_t channel_axis(Value x) {
   return x.as<MatMul>() != nullptr ? x.rank() - 1 : 1;
 }
 
-bool is_unpadded(const Window& window) {
-  const Shape none(window.rank(), 0);
-  return window.before == none && window.after == none;
+Value transposed_matrices(Value x) {
+  Ints order(x.rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order.back(), order.end()[-2]);
+  return transpose(x, order);
 }
 
 Value again(Value like, std::vector<Value> inputs) { return like.graph().add(like.node().op, std::move(inputs)); }

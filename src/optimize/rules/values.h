@@ -38,7 +38,8 @@ bool varies_only_along(Value x, int64_t axis);
 bool is_product(Value x);
 /// The axis of the channels that a product of floats makes; -1 for any other value.
 int64_t channel_axis(Value x);
-bool is_unpadded(const Window& window);
+/// With its last two axes swapped.
+Value transposed_matrices(Value x);
 /// The operator of `like` on other inputs.
 Value again(Value like, std::vector<Value> inputs);
 

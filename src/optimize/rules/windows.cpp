@@ -53,7 +53,7 @@ Rewrite pad_in_max_pool(Value x, const Usage& /*usage*/) {
 
 const Window* plain_average(Value x) {
   const auto* op = x.as<Pool>();
-  return op != nullptr && op->kind != Pool::Kind::max && is_unpadded(op->window) ? &op->window : nullptr;
+  return op != nullptr && op->kind != Pool::Kind::max && !op->window.is_padded() ? &op->window : nullptr;
 }
 
 /// An average pool over the whole map is a mean.
@@ -86,7 +86,7 @@ Rewrite average_first(Value x, const Usage& usage) {
     bias = args[1];
   }
   const auto* op = conv.as<Conv>();
-  if (op == nullptr || !usage.used_once(conv) || !is_unpadded(op->window)) return {};
+  if (op == nullptr || !usage.used_once(conv) || op->window.is_padded()) return {};
   const Ints ones(op->window.rank(), 1);
   if (op->window.size != ones || op->window.stride != ones) return {};
   const Value result = again(conv, {again(x, {conv.input(0)}), conv.input(1)});
