@@ -50,6 +50,7 @@ Blob map_file(const std::string& path) {
   if (!S_ISREG(status.st_mode)) fail_no_file(path, S_ISDIR(status.st_mode));
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) fail_file(path, "open", errno);
+  fstat(descriptor, &status);  // A build may have put another file at the path since.
   const auto size = static_cast<size_t>(status.st_size);
   void* start = size == 0 ? nullptr : mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
   const int code = errno;
