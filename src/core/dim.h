@@ -72,7 +72,6 @@ class Dim {
 };
 
 struct Dim::Atom {
-  /// Plans store these numbers: only append.
   enum class Kind : uint8_t { symbol, floor_div, min, max };
   Kind kind = Kind::symbol;
   std::string name;  ///< Of a symbol.

@@ -16,7 +16,8 @@ Blob map_file(const std::string& path);
 /// Bytes that are not part of a mapped file are left alone.
 void release_pages(const Blob& bytes);
 
-/// Writes a temporary file, so that an existing one stays as it was until `commit`. Links to it and its mode are kept.
+/// Writes a temporary file, so that an existing one stays as it was until `commit`.
+/// Except on Windows, symbolic links to it and its mode are kept.
 class FileWriter {
  public:
   explicit FileWriter(std::string path);

@@ -14,7 +14,7 @@ inline constexpr int deepest_nesting = 64;
 /// where it would skip a field and take the answer for the model's output.
 inline constexpr std::string_view question_node = "Question";
 
-/// Fails unless each symbol is bound once and before it is used, and only Results use an If or a Loop.
+/// Fails unless each symbol is bound once and before it is used, and only Results use an If, a Loop or a Plugin.
 void check_scopes(const Graph& graph);
 
 }  // namespace kiln

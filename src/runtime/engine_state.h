@@ -1,4 +1,4 @@
-// What an engine holds. Only the runtime sees it.
+// What an engine holds.
 #pragma once
 
 #include <map>
