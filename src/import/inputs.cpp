@@ -1,9 +1,9 @@
 #include "import/inputs.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "graph/builder.h"
+#include "import/words.h"
 
 namespace kiln {
 namespace {
@@ -64,12 +64,6 @@ void fix_axes(const DeclaredInput& input, const Ints& shape, std::map<std::strin
   }
 }
 
-template <class T>
-bool parse(std::string_view text, T& value) {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return error == std::errc() && end == text.data() + text.size();
-}
-
 Tensor parse_values(const DeclaredInput& input, std::string_view text) {
   Tensor values(input.dtype, {std::ranges::count(text, ',') + 1});
   for (int64_t i = 0; i < values.count(); ++i) {
@@ -81,7 +75,7 @@ Tensor parse_values(const DeclaredInput& input, std::string_view text) {
     double real = 0;
     int64_t integer = 0;
     const bool floating = is_floating(input.dtype);
-    const bool parsed = floating ? parse(word, real) : parse(word, integer);
+    const bool parsed = floating ? parses_as(word, real) : parses_as(word, integer);
     floating ? values.set_real(i, real) : values.set_integer(i, integer);
     if (!parsed || (!floating && values.real_at(i) != static_cast<double>(integer))) {
       fail("--set gives input \"{}\" the value \"{}\", which is no {}", input.name, word, name_of(input.dtype));

@@ -1,10 +1,10 @@
 #include "import/darknet/cfg.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
 #include "core/error.h"
+#include "import/words.h"
 
 namespace kiln::darknet {
 namespace {
@@ -64,9 +64,8 @@ std::optional<std::vector<double>> numbers_in(std::string_view text) {
     std::string_view word = text.substr(start, text.find(',', start) - start);
     start += word.size() + 1;
     if (word.starts_with('+')) word.remove_prefix(1);
-    const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), numbers.emplace_back());
-    const bool parsed = error == std::errc() && end == word.data() + word.size();
-    if (!parsed || !std::isfinite(static_cast<float>(numbers.back()))) return std::nullopt;
+    if (!parses_as(word, numbers.emplace_back()) || !std::isfinite(static_cast<float>(numbers.back())))
+      return std::nullopt;
   }
   return numbers;
 }
@@ -178,15 +177,6 @@ std::vector<Section> read_cfg(std::string_view text) {
     }
   }
   return sections;
-}
-
-bool is_among(std::string_view word, std::string_view words) {
-  for (size_t start = 0; start < words.size();) {
-    const std::string_view each = words.substr(start, words.find(' ', start) - start);
-    if (each == word) return true;
-    start += each.size() + 1;
-  }
-  return false;
 }
 
 }  // namespace kiln::darknet

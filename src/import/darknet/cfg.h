@@ -52,7 +52,4 @@ class Section {
 bool looks_like_cfg(std::string_view bytes);
 std::vector<Section> read_cfg(std::string_view text);
 
-/// Whether `word` is among `words`, which are separated by spaces.
-bool is_among(std::string_view word, std::string_view words);
-
 }  // namespace kiln::darknet

@@ -2,6 +2,7 @@
 #include <array>
 
 #include "import/darknet/layer.h"
+#include "import/words.h"
 
 namespace kiln::darknet {
 namespace {

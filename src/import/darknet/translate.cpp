@@ -7,6 +7,7 @@
 #include "import/darknet/layer.h"
 #include "import/inputs.h"
 #include "import/select_boxes.h"
+#include "import/words.h"
 
 namespace kiln::darknet {
 namespace {

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "import/onnx/operators.h"
+#include "import/words.h"
 
 namespace kiln::onnx {
 namespace {
@@ -16,20 +17,12 @@ template <class Fact>
 struct Entry {
   Fact fact;
   std::string_view names;
-
-  std::vector<std::string_view> each_name() const {
-    std::vector<std::string_view> all;
-    for (size_t at = 0; at < names.size(); at += all.back().size() + 1) {
-      all.push_back(names.substr(at, names.find(' ', at) - at));
-    }
-    return all;
-  }
 };
 
 template <class Fact, size_t count>
 Fact fact_about(std::string_view name, const std::array<Entry<Fact>, count>& entries, Fact otherwise = {}) {
-  const auto found = std::ranges::find_if(
-      entries, [&](const Entry<Fact>& entry) { return std::ranges::count(entry.each_name(), name) > 0; });
+  const auto found =
+      std::ranges::find_if(entries, [&](const Entry<Fact>& entry) { return is_among(name, entry.names); });
   return found == entries.end() ? otherwise : found->fact;
 }
 
@@ -120,7 +113,7 @@ std::string coverage_table() {
                     name_of(Precision::fp32), precisions, note.empty() ? "" : " ", note);
   }
   for (const auto& refusal : refused_operators) {
-    for (const std::string_view op : refusal.each_name())
+    for (const std::string_view op : words_in(refusal.names))
       rows[op] = strf("none | refused | refused | {}", refusal.fact);
   }
   return "| Operator | Opsets | CPU | GPU | Notes |\n|---|---|---|---|---|\n" +

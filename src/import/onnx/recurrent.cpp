@@ -1,11 +1,11 @@
 // RNN, GRU and LSTM: one product for the inputs of all steps, then a loop over the steps.
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <functional>
 #include <string>
 
 #include "import/onnx/operators.h"
+#include "import/words.h"
 
 namespace kiln::onnx {
 namespace {
@@ -49,8 +49,7 @@ std::vector<GateFunction> gate_functions_of(Call& c, const Names& defaults, int6
   auto beta = betas.begin();
   std::vector<GateFunction> functions;
   for (const std::string_view name : names) {
-    std::string lower(name);
-    for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    const std::string lower = lower_case(name);
     const auto* found = std::ranges::find(gate_functions, std::string_view(lower), &GateFunction::name);
     if (found == gate_functions.end()) {
       refuse(strf("the activation \"{}\" is unknown; use one of {}", name,

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <charconv>
 #include <cstring>
 
 #include "core/files.h"
 #include "core/paths.h"
 #include "import/control.h"
+#include "import/words.h"
 
 namespace kiln::onnx {
 namespace {
@@ -52,10 +52,7 @@ constexpr auto element_types = std::to_array<std::string_view>({"undefined",
 size_t parse_size(std::string_view text, size_t otherwise) {
   if (text.empty()) return otherwise;
   size_t size = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
-  if (error != std::errc() || end != text.data() + text.size()) {
-    fail("\"{}\" is no offset or length of external data; export the model again", text);
-  }
+  if (!parses_as(text, size)) fail("\"{}\" is no offset or length of external data; export the model again", text);
   return size;
 }
 

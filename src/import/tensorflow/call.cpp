@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "import/tensorflow/tensors.h"
+#include "import/words.h"
 
 namespace kiln::tensorflow {
 namespace {
@@ -142,10 +143,8 @@ const Operator& importer_for(const NodeDef& node) {
     for (const Family family :
          {arithmetic_operators(), movement_operators(), indexing_operators(), layer_operators()}) {
       for (const Operator& each : family) {
-        for (std::string_view rest = each.names; !rest.empty();) {
-          const std::string_view name = rest.substr(0, rest.find(' '));
+        for (const std::string_view name : words_in(each.names)) {
           ensure(all.emplace(name, &each).second, "an operator has two importers");
-          rest.remove_prefix(std::min(rest.size(), name.size() + 1));
         }
       }
     }

@@ -1,12 +1,12 @@
 #include "import/tensorflow/ends.h"
 
 #include <algorithm>
-#include <cctype>
 #include <numeric>
 #include <ranges>
 #include <set>
 
 #include "import/tensorflow/tensors.h"
+#include "import/words.h"
 
 namespace kiln::tensorflow {
 namespace {
@@ -16,12 +16,6 @@ constexpr std::string_view weighted_layers =
     "Conv2D Conv3D DepthwiseConv2dNative Conv2DBackpropInput MatMul BatchMatMul BatchMatMulV2 Einsum";
 constexpr std::string_view loss_operators =
     "SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits CTCLoss L2Loss InTopK InTopKV2";
-
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return lower;
-}
 
 bool mentions(std::string_view text, std::initializer_list<std::string_view> words) {
   const std::string lower = lower_case(text);

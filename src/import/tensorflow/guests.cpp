@@ -7,6 +7,7 @@
 #include "import/plugins.h"
 #include "import/tensorflow/fragments.h"
 #include "import/tensorflow/tensors.h"
+#include "import/words.h"
 
 namespace kiln::tensorflow {
 namespace {

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "import/tensorflow/call.h"
+#include "import/words.h"
 
 namespace kiln::tensorflow {
 namespace {

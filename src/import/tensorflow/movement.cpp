@@ -6,6 +6,7 @@
 #include "import/broadcast.h"
 #include "import/tensorflow/call.h"
 #include "import/tensorflow/tensors.h"
+#include "import/words.h"
 
 namespace kiln::tensorflow {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 #include <utility>
 
 #include "import/protobuf.h"
 #include "import/tensorflow/text_form.h"
+#include "import/words.h"
 
 namespace kiln::tensorflow {
 namespace {
@@ -216,14 +216,6 @@ bool starts_as_meta_graph(std::string_view message) {
 
 }  // namespace
 
-bool is_among(std::string_view word, std::string_view words) {
-  for (size_t at = words.find(word); !word.empty() && at != std::string_view::npos; at = words.find(word, at + 1)) {
-    const size_t end = at + word.size();
-    if ((at == 0 || words[at - 1] == ' ') && (end == words.size() || words[end] == ' ')) return true;
-  }
-  return false;
-}
-
 const Attribute* NodeDef::attribute(std::string_view key) const {
   const auto found = std::ranges::find(attributes, key, &Attribute::name);
   return found == attributes.end() ? nullptr : &*found;
@@ -235,9 +227,7 @@ std::optional<Edge> NodeList::find(std::string_view tensor) const {
   if (found == by_name.end()) return std::nullopt;
   if (colon == std::string_view::npos) return Edge{found->second};
   uint16_t port = 0;
-  const char* last = tensor.data() + tensor.size();
-  const auto [end, error] = std::from_chars(tensor.data() + colon + 1, last, port);
-  return error == std::errc() && end == last ? std::optional(Edge{found->second, port}) : std::nullopt;
+  return parses_as(tensor.substr(colon + 1), port) ? std::optional(Edge{found->second, port}) : std::nullopt;
 }
 
 std::string NodeList::name_of(Edge edge) const {

@@ -101,7 +101,4 @@ StoredShape read_shape(std::string_view bytes);
 std::vector<int> needed_in_order(const NodeList& body, const std::vector<int>& roots,
                                  const std::vector<Edge>& cut = {});
 
-/// Whether `word` is among the words, which spaces separate.
-bool is_among(std::string_view word, std::string_view words);
-
 }  // namespace kiln::tensorflow

@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "import/tensorflow/tensors.h"
+#include "import/words.h"
 
 namespace kiln::tensorflow {
 namespace {

@@ -8,6 +8,7 @@
 #include "import/formulas.h"
 #include "import/inputs.h"
 #include "import/tensorflow/tensors.h"
+#include "import/words.h"
 
 namespace kiln::tensorflow {
 namespace {

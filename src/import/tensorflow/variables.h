@@ -7,6 +7,7 @@
 
 #include "import/import.h"
 #include "import/tensorflow/checkpoint.h"
+#include "import/words.h"
 
 namespace kiln::tensorflow {
 
