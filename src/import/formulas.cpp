@@ -101,6 +101,15 @@ Value merge_axes(Value x, int64_t first, int64_t end) {
   return reshape(x, sizes_between(x, 0, first) + merged + sizes_between(x, end, x.rank()));
 }
 
+Value reshape_filling(Value x, Shape shape) {
+  if (const auto open = std::ranges::find(shape, -1); open != shape.end()) {
+    const std::string need = strf("{} must fill the shape {}", x.type().text(), describe(shape));
+    *open = 1;
+    *open = divide_evenly(x.graph(), product(x.shape()), product(shape), need);
+  }
+  return reshape(x, std::move(shape));
+}
+
 Value swap_axes(Value x, int64_t a, int64_t b) {
   Ints order = axes_between(0, x.rank());
   std::swap(order.at(a), order.at(b));
@@ -135,16 +144,22 @@ Value gather_at(Value x, const std::vector<Value>& indices) {
   return gather(merge_axes(x, 0, std::ssize(indices)), flat, 0);
 }
 
-Value gather_along(Value x, Value indices, int64_t axis) {
-  expect_rank(indices, x.rank(), x.rank(), "the indices");
+std::vector<Value> indices_along(Value x, Value indices, int64_t axis) {
   std::vector<Value> all;
-  for (int at = 0; at < x.rank(); ++at) {
-    if (at != axis)
+  for (int at = 0; at < indices.rank(); ++at) {
+    if (at != axis) {
       x.graph().require(Check::Relation::at_most, indices.dim(at), x.dim(at),
                         "the indices cannot be larger than the data");
-    all.push_back(at == axis ? wrap_negative(indices, x.dim(at)) : positions(x.graph(), indices.dim(at), at, x.rank()));
+    }
+    all.push_back(at == axis ? wrap_negative(indices, x.dim(at))
+                             : positions(x.graph(), indices.dim(at), at, indices.rank()));
   }
-  return gather_at(x, all);
+  return all;
+}
+
+Value gather_along(Value x, Value indices, int64_t axis) {
+  expect_rank(indices, x.rank(), x.rank(), "the indices");
+  return gather_at(x, indices_along(x, indices, axis));
 }
 
 Value wrap_negative(Value indices, const Dim& size) {
@@ -221,6 +236,17 @@ Value tile(Value x, const Shape& repeats) {
   return reshape(broadcast_to(reshape(x, narrow), wide), result);
 }
 
+std::vector<Value> cut_along(Value x, int64_t axis, const Shape& lengths) {
+  std::vector<Value> parts;
+  Dim start = 0;
+  for (const Dim& length : lengths) {
+    parts.push_back(slice(x, axis, start, length));
+    start += length;
+  }
+  x.graph().require(Check::Relation::equal, start, x.dim(axis), "the parts must add up to the axis");
+  return parts;
+}
+
 Dim slice_bound(const Graph& graph, const Dim& bound, const Dim& size, const Dim& least, const Dim& greatest) {
   // Exporters write any huge number for "to the end".
   const int64_t huge = size.is_constant() ? std::max<int64_t>(size.value(), 1) : INT32_MAX - 1;
@@ -230,6 +256,13 @@ Dim slice_bound(const Graph& graph, const Dim& bound, const Dim& size, const Dim
   if (known_at_most(graph, position, greatest) && known_at_most(graph, least, greatest))
     return known_max(graph, position, least);
   return known_min(graph, known_max(graph, position, least), greatest);
+}
+
+Dim checked_position(Graph& graph, const Dim& index, const Dim& size, std::string_view need, int64_t beyond) {
+  Dim position = index + size * whether_at_most(graph, index, -1);
+  graph.require(Check::Relation::at_most, 0, position, need);
+  graph.require(Check::Relation::at_most, position + 1, size + beyond, need);
+  return position;
 }
 
 void share_padding(Window& window, int axis, const Dim& total, bool more_after) {

@@ -76,20 +76,30 @@ Value along_axis(Value x, int64_t axis, int rank);
 Value split_axis(Value x, int64_t axis, const Shape& sizes);
 /// Replaces the axes from `first` up to `end` by one.
 Value merge_axes(Value x, int64_t first, int64_t end);
+/// A size of -1 takes what the others leave.
+Value reshape_filling(Value x, Shape shape);
 Value swap_axes(Value x, int64_t a, int64_t b);
 /// The other axes keep their order.
 Value move_axis(Value x, int64_t from, int64_t to);
 Value reverse(Value x, int64_t axis);
 Value tile(Value x, const Shape& repeats);
+/// Consecutive slices, which must add up to the axis.
+std::vector<Value> cut_along(Value x, int64_t axis, const Shape& lengths);
 /// A bound of a slice: counted from the end if it is negative, then clamped.
 Dim slice_bound(const Graph& graph, const Dim& bound, const Dim& size, const Dim& least, const Dim& greatest);
+/// An index, counted from the end if it is negative. The graph checks that it lies before `size + beyond`.
+Dim checked_position(Graph& graph, const Dim& index, const Dim& size, std::string_view need, int64_t beyond = 0);
 /// Fails unless `operand` broadcasts to the shape of `x` without growing it.
 Value fitted_to(Value operand, Value x);
+/// A vector with a value for each channel of `x`, which are its axis 1.
+inline Value along_channels(Value vector, Value x) { return fitted_to(along_axis(vector, 1, x.rank()), x); }
 
 Value gather(Value x, Value indices, int64_t axis);
 /// y[i...] = x[indices[0][i...], indices[1][i...], ...], with any further axes of `x` kept whole. The indices
 /// broadcast, and none is negative.
 Value gather_at(Value x, const std::vector<Value>& indices);
+/// For each axis that `indices` has, what `gather_along` gives to `gather_at`.
+std::vector<Value> indices_along(Value x, Value indices, int64_t axis);
 /// y[i, j, k] = x[i, indices[i, j, k], k] for axis 1, and likewise for the others.
 Value gather_along(Value x, Value indices, int64_t axis);
 /// In i64, with the negative ones counted from `size`.

@@ -19,10 +19,6 @@ bool meet(Outline& outline, const Outline& other) {
   return true;
 }
 
-Value zeros_of(Graph& graph, const Type& type) {
-  return broadcast_to(constant(graph, Tensor::of_integers(type.dtype, {}, {0})), type.shape);
-}
-
 Values packed_parts(Graph& graph, const Item& list, const Form& form) {
   Values flat;
   Shape sizes;
@@ -30,7 +26,7 @@ Values packed_parts(Graph& graph, const Item& list, const Form& form) {
     flat.push_back(reshape(element, {product(element.shape())}));
     sizes.insert(sizes.end(), element.shape().begin(), element.shape().end());
   }
-  return {flat.empty() ? zeros_of(graph, {form.dtype, {0}}) : concat(flat, 0),
+  return {flat.empty() ? zeros(graph, form.dtype, {0}) : concat(flat, 0),
           reshape(sizes_tensor(graph, sizes), {std::ssize(flat), std::ssize(form.outlines[0])})};
 }
 
@@ -136,7 +132,7 @@ std::optional<Form> common_form(const Form& a, const Form& b) {
 Values flattened(Graph& graph, const Item& item, const Form& form) {
   Values tensors = item.parts;
   if (item.kind == Item::Kind::nothing) {
-    for (const Type& type : form.types([] { return Dim(0); })) tensors.push_back(zeros_of(graph, type));
+    for (const Type& type : form.types([] { return Dim(0); })) tensors.push_back(zeros(graph, type.dtype, type.shape));
     return tensors;
   }
   if (item.kind != form.kind) tensors = packed_parts(graph, item, form);

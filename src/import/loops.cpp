@@ -216,7 +216,7 @@ class LoopBuilder {
     for (const Value value : stacked) {
       Shape shape{0};
       for (const Dim& size : value.shape()) shape.push_back(draft.foresight.owns(size) ? 0 : size);
-      results.emplace_back(broadcast_to(constant(graph_, Tensor::of_integers(value.dtype(), {}, {0})), shape));
+      results.emplace_back(zeros(graph_, value.dtype(), shape));
     }
   }
 

@@ -75,10 +75,8 @@ Place place_in(Foresight& foresight, const Item& sequence, Value position, int64
     const Value inside = (at > -1) & (at < size_scalar(at, length + beyond));
     return {.value = provided_that(foresight, inside, "the position must lie inside the sequence", at)};
   }
-  const Dim at = *known + length * whether_at_most(graph, *known, -1);
   const std::string need = strf("the position {} must lie inside a sequence of {}", known->text(), length.text());
-  graph.require(Check::Relation::at_most, 0, at, need);
-  graph.require(Check::Relation::at_most, at + 1, length + beyond, need);
+  const Dim at = checked_position(graph, *known, length, need, beyond);
   if (listed && at.is_constant()) return {.in_list = at.value()};
   return {.value = reshape(sizes_tensor(graph, {at}), {})};
 }
@@ -140,14 +138,8 @@ Item uniform_split(Value x, int64_t axis, const Dim& count, const Dim& length, b
 }
 
 Item listed_split(Value x, int64_t axis, const Shape& lengths, bool keep_axis) {
-  Values parts;
-  Dim start = 0;
-  for (const Dim& length : lengths) {
-    const Value part = slice(x, axis, start, length);
-    parts.push_back(keep_axis ? part : remove_axes(part, {axis}));
-    start += length;
-  }
-  x.graph().require(Check::Relation::equal, start, x.dim(axis), "the parts must add up to the axis");
+  Values parts = cut_along(x, axis, lengths);
+  for (Value& part : parts) part = keep_axis ? part : remove_axes(part, {axis});
   return Item::list_of(x.dtype(), std::move(parts));
 }
 

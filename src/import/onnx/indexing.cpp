@@ -15,10 +15,8 @@ Value gather_slices(Call& c) {
   if (!known) return gather(x, indices, axis);
   // One known index is a slice, which needs no copy.
   const Dim index = (*known)[0].numerator;
-  const Dim position = index + x.dim(axis) * whether_at_most(c.graph(), index, -1);
   const std::string need = strf("the index {} must lie inside axis {} of {}", index.text(), axis, x.type().text());
-  c.graph().require(Check::Relation::at_most, 0, position, need);
-  c.graph().require(Check::Relation::at_most, position + 1, x.dim(axis), need);
+  const Dim position = checked_position(c.graph(), index, x.dim(axis), need);
   return split_axis(slice(x, axis, position, 1), axis, indices.shape());
 }
 

@@ -80,12 +80,7 @@ Value reshape_to(Call& c) {
   for (int axis = 0; zero_copies && axis < std::ssize(shape); ++axis) {
     if (known[axis] == target[axis]) shape[axis] = with_zero_copied(x, target, axis);
   }
-  if (const auto open = std::ranges::find(shape, -1); open != shape.end()) {
-    const std::string need = strf("{} must fill the shape {}", x.type().text(), describe(shape));
-    *open = 1;
-    *open = divide_evenly(c.graph(), product(x.shape()), product(shape), need);
-  }
-  return reshape(x, std::move(shape));
+  return reshape_filling(x, std::move(shape));
 }
 
 Value flatten(Call& c) {
@@ -210,14 +205,7 @@ Values split(Call& c) {
     if (c.opset() >= 18) lengths.back() = x.dim(axis) - lengths[0] * (count - 1);
   }
   if (std::ssize(lengths) != count) fail("it has {} outputs, but {} lengths", count, lengths.size());
-  Values parts;
-  Dim start = 0;
-  for (const Dim& length : lengths) {
-    parts.push_back(slice(x, axis, start, length));
-    start += length;
-  }
-  c.graph().require(Check::Relation::equal, start, x.dim(axis), "the parts must add up to the axis");
-  return parts;
+  return cut_along(x, axis, lengths);
 }
 
 Value pad_axes(Call& c) {

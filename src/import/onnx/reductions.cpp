@@ -70,8 +70,6 @@ Value normalized(Value x, int64_t first_axis, double epsilon, bool centred = tru
   return x.graph().add(Norm{axes_between(first_axis, x.rank()), epsilon, centred}, {x});
 }
 
-Value per_channel(Value vector, Value x) { return fitted_to(along_axis(vector, 1, x.rank()), x); }
-
 Values batch_norm(Call& c) {
   c.ignore({"is_test"});
   const Value x = c[0].rank() == 1 ? insert_axes(c[0], {1}) : c[0];
@@ -79,7 +77,7 @@ Values batch_norm(Call& c) {
   const DType wide = computed_as(x.dtype());
   const bool spatial = c.flag("spatial", true);
   const auto operand = [&](size_t input) {
-    return cast(spatial ? per_channel(c[input], x) : fitted_to(c[input], x), wide);
+    return cast(spatial ? along_channels(c[input], x) : fitted_to(c[input], x), wide);
   };
   Value centre = operand(3);
   Value spread = operand(4);
@@ -129,7 +127,7 @@ Value rms_norm(Call& c) {
 Value instance_norm(Call& c) {
   const Value x = c[0];
   expect_rank(x, 3, most_axes, "the input");
-  return normalized(x, 2, epsilon_of(c)) * per_channel(c[1], x) + per_channel(c[2], x);
+  return normalized(x, 2, epsilon_of(c)) * along_channels(c[1], x) + along_channels(c[2], x);
 }
 
 Value group_norm(Call& c) {
@@ -141,9 +139,9 @@ Value group_norm(Call& c) {
   const Value y = normalized(split_axis(x, 1, {groups, members}), 2, epsilon_of(c));
   // Before opset 21, scale and bias had one value for each group.
   if (c.opset() < 21 && product(c[1].shape()) == groups) {
-    return reshape(y * per_channel(c[1], y) + per_channel(c[2], y), x.shape());
+    return reshape(y * along_channels(c[1], y) + along_channels(c[2], y), x.shape());
   }
-  return reshape(y, x.shape()) * per_channel(c[1], x) + per_channel(c[2], x);
+  return reshape(y, x.shape()) * along_channels(c[1], x) + along_channels(c[2], x);
 }
 
 Value mean_variance_norm(Call& c) {

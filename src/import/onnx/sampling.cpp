@@ -128,7 +128,7 @@ Value deformable_conv(Call& c) {
   const Value columns = reshape(move_axis(samples, rank, 1), {x.dim(0), conv.groups, depth, product(space)});
   const Value y = reshape(
       matmul(reshape(weights, {conv.groups, floor_div(weights.dim(0), conv.groups), depth}), columns), plain.shape());
-  return c.has(3) ? y + fitted_to(along_axis(c[3], 1, y.rank()), y) : y;
+  return c.has(3) ? y + along_channels(c[3], y) : y;
 }
 
 Value roi_align(Call& c) {

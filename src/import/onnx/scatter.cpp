@@ -105,15 +105,7 @@ Value scatter_elements(Call& c) {
     --rank;
     chosen = remove_axes(slice(chosen, rank, 0, 1), {rank});
   }
-  Values indices;
-  for (int at = 0; at < rank; ++at) {
-    if (at != axis) {
-      c.graph().require(Check::Relation::at_most, chosen.dim(at), data.dim(at),
-                        "the indices cannot be larger than the data");
-    }
-    indices.push_back(at == axis ? wrap_negative(chosen, data.dim(at))
-                                 : positions(c.graph(), chosen.dim(at), at, rank));
-  }
+  const Values indices = indices_along(data, chosen, axis);
   return scatter_at(c, data, indices, chosen.shape(), c[2]);
 }
 

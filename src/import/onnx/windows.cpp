@@ -54,7 +54,7 @@ Ints filter_size(Call& c, Value weights) {
   return c.integers("kernel_shape", evaluate(sizes_between(weights, 2, weights.rank())));
 }
 
-Value with_bias(Call& c, Value y) { return c.has(2) ? y + fitted_to(along_axis(c[2], 1, y.rank()), y) : y; }
+Value with_bias(Call& c, Value y) { return c.has(2) ? y + along_channels(c[2], y) : y; }
 
 /// A depthwise convolution along time that carries its last samples from one run to the next.
 Values causal_conv(Call& c) {

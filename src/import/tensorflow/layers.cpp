@@ -115,7 +115,7 @@ Value pooled(Call& c) {
 
 /// `x` has its channels first.
 Value batch_normalised(Value x, Value scale, Value shift, Value centre, Value spread, double epsilon) {
-  const auto per_channel = [&](Value vector) { return widened(fitted_to(along_axis(vector, 1, x.rank()), x)); };
+  const auto per_channel = [&](Value vector) { return widened(along_channels(vector, x)); };
   const Value factor = per_channel(scale) / sqrt(per_channel(spread) + epsilon);
   return x * cast(factor, x.dtype()) + cast(per_channel(shift) - per_channel(centre) * factor, x.dtype());
 }
@@ -133,7 +133,7 @@ Value fused_batch_norm(Call& c) {
   }
   Ints axes = axes_between(1, x.rank());
   axes[0] = 0;
-  const auto per_channel = [&](Value vector) { return cast(fitted_to(along_axis(vector, 1, x.rank()), x), x.dtype()); };
+  const auto per_channel = [&](Value vector) { return cast(along_channels(vector, x), x.dtype()); };
   return in_format(c, c.graph().add(Norm{axes, epsilon}, {x}) * per_channel(c[1]) + per_channel(c[2]));
 }
 

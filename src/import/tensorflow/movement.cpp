@@ -61,13 +61,7 @@ Value range_of(Call& c) {
 
 Value reshaped(Call& c) {
   const Value x = c[0];
-  Shape shape = c.sizes(1, "the shape", any_count);
-  if (const auto open = std::ranges::find(shape, -1); open != shape.end()) {
-    const std::string need = strf("{} must fill the shape {}", x.type().text(), describe(shape));
-    *open = 1;
-    *open = divide_evenly(c.graph(), product(x.shape()), product(shape), need);
-  }
-  return reshape(x, std::move(shape));
+  return reshape_filling(x, c.sizes(1, "the shape", any_count));
 }
 
 Value squeezed(Call& c) {
@@ -113,13 +107,8 @@ int64_t part_count(Call& c, std::string_view name) {
 
 Values cut_into(Value whole, int64_t axis, const Shape& lengths) {
   const Beneath x({whole});
-  Values parts;
-  Dim start = 0;
-  for (const Dim& length : lengths) {
-    parts.push_back(x.restored(slice(x[0], x.axis(axis), start, length)));
-    start += length;
-  }
-  whole.graph().require(Check::Relation::equal, start, whole.dim(axis), "the parts must add up to the axis");
+  Values parts = cut_along(x[0], x.axis(axis), lengths);
+  for (Value& part : parts) part = x.restored(part);
   return parts;
 }
 
@@ -185,11 +174,8 @@ Value slice_between(Value x, int64_t axis, const std::optional<Dim>& begin, cons
 }
 
 Value element_at(Value x, int64_t axis, const Dim& index) {
-  const Dim position = index + x.dim(axis) * whether_at_most(x.graph(), index, -1);
   const std::string need = strf("the index {} must lie inside an axis of size {}", index.text(), x.dim(axis).text());
-  x.graph().require(Check::Relation::at_most, 0, position, need);
-  x.graph().require(Check::Relation::at_most, position + 1, x.dim(axis), need);
-  return slice(x, axis, position, 1);
+  return slice(x, axis, checked_position(x.graph(), index, x.dim(axis), need), 1);
 }
 
 /// Each entry of the three lists is a range, an index, a new axis or an ellipsis, as the masks' bits say.
