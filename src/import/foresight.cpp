@@ -83,9 +83,7 @@ Value Foresight::settled(Value x) {
   const Known& value = known(x);
   if (value.constant) return kiln::constant(graph_, *value.constant);
   if (!value.formulas || !is_integer(x.dtype()) || x.as<Sizes>() != nullptr) return x;
-  Shape values(value.formulas->size());
-  std::ranges::transform(*value.formulas, values.begin(), &Fraction::numerator);
-  return graph_.add(Sizes{values, evaluate(x.shape()), x.dtype()});
+  return graph_.add(Sizes{numerators_of(*value.formulas), evaluate(x.shape()), x.dtype()});
 }
 
 Foresight::Prospect Foresight::prospect(Value x) {
@@ -239,7 +237,7 @@ std::optional<std::vector<Fraction>> Foresight::follow_map(Value x, const Expr& 
 std::optional<Dim> Foresight::mapped_size(Element element, int depth) {
   constexpr int deepest_map = 4;
   const Value x = element.tensor;
-  if (depth == deepest_map || !is_static(x.shape()) || count_of(x) > most_followed_elements) return std::nullopt;
+  if (depth == deepest_map || !is_followed(x)) return std::nullopt;
   std::vector<Fraction> operands;
   for (const Value input : x.node().inputs) {
     if (is_floating(input.dtype()) || !is_static(input.shape())) return std::nullopt;

@@ -23,6 +23,10 @@ inline constexpr int64_t most_followed_elements = 256;
 /// The most elements of each step of a constant that an operator needs while importing.
 inline constexpr int64_t most_folded_elements = 1 << 20;
 
+inline bool is_followed(Value x) {
+  return is_static(x.shape()) && product(x.shape()).value() <= most_followed_elements;
+}
+
 /// The bounds of a measured size, and of a measured number of either sign.
 inline constexpr Interval any_count{0, INT32_MAX};
 inline constexpr Interval any_amount{-INT32_MAX, INT32_MAX};
@@ -76,6 +80,7 @@ class Foresight {
   /// The value as a constant: if need be the answer to a question, in which `what` names it. Throws `Unanswered`, or
   /// `Undecided` if it may differ between the runs of a body.
   Tensor ask(Value x, std::string_view what);
+  Ints ask_integers(Value x, std::string_view what);
   Ints ask(const Shape& sizes, std::string_view what);
   /// The same tensor, with its open sizes asked for.
   Value fixed(Value x, std::string_view what);

@@ -131,6 +131,12 @@ std::optional<Fraction> Fraction::of_element(const Tensor& tensor, int64_t index
   return Fraction{tensor.integer_at(index)};
 }
 
+Shape numerators_of(const std::vector<Fraction>& elements) {
+  Shape values(elements.size());
+  std::ranges::transform(elements, values.begin(), &Fraction::numerator);
+  return values;
+}
+
 std::span<const Check> recent_checks(const Graph& graph) {
   constexpr size_t most_recalled = 256;
   return std::span(graph.checks).last(std::min(graph.checks.size(), most_recalled));

@@ -19,6 +19,9 @@ struct Fraction {
   static std::optional<Fraction> of_element(const Tensor& tensor, int64_t index);
 };
 
+/// Of whole numbers, their values.
+Shape numerators_of(const std::vector<Fraction>& elements);
+
 /// Those that proofs look at, so that their cost does not grow with the graph.
 std::span<const Check> recent_checks(const Graph& graph);
 

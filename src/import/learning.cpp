@@ -13,8 +13,6 @@ namespace {
 /// How far back a value is compared with others, or traced to its source. Beyond that it may be measured twice.
 constexpr int deepest_search = 48;
 
-bool is_followed(Value x) { return is_static(x.shape()) && product(x.shape()).value() <= most_followed_elements; }
-
 bool only_widens(Value x) {
   const auto* op = x.as<Map>();
   return op != nullptr && x.node().inputs.size() == 1 && op->expr.steps().size() == 2 &&
@@ -182,12 +180,16 @@ Tensor Foresight::ask(Value x, std::string_view what) {
   return answer(x, strf("{} needs to know {}", describe(graph_.stamp), what));
 }
 
-Ints Foresight::ask(const Shape& sizes, std::string_view what) {
-  if (is_static(sizes)) return evaluate(sizes);
-  const Tensor values = ask(sizes_tensor(graph_, sizes), what);
-  Ints numbers(sizes.size());
+Ints Foresight::ask_integers(Value x, std::string_view what) {
+  if (product(x.shape()) == 0) return {};
+  const Tensor values = ask(x, what);
+  Ints numbers(values.count());
   for (int64_t i = 0; i < values.count(); ++i) numbers[i] = values.integer_at(i);
   return numbers;
+}
+
+Ints Foresight::ask(const Shape& sizes, std::string_view what) {
+  return is_static(sizes) ? evaluate(sizes) : ask_integers(sizes_tensor(graph_, sizes), what);
 }
 
 Value Foresight::fixed(Value x, std::string_view what) { return reshape(x, to_shape(ask(x.shape(), what))); }
@@ -236,9 +238,7 @@ Value Foresight::capture(Value x) {
     if (!outer_->learnt_.contains(each.id())) return std::nullopt;
     const Known& value = outer_->known(each);
     if (value.constant) return kiln::constant(graph_, *value.constant);
-    Shape sizes;
-    for (const Fraction& element : *value.formulas) sizes.push_back(element.numerator);
-    return graph_.add(Sizes{sizes, evaluate(each.shape()), each.dtype()});
+    return graph_.add(Sizes{numerators_of(*value.formulas), evaluate(each.shape()), each.dtype()});
   });
 }
 

@@ -133,13 +133,9 @@ class ShapeRule : public kiln_plugin_rule {
 
   const kiln_dim* sizes_of(size_t input) {
     const Value value = input_at(input);
-    const bool small = value && is_integer(value.dtype()) && is_static(value.shape()) &&
-                       product(value.shape()).value() <= most_followed_elements;
+    const bool small = value && is_integer(value.dtype()) && is_followed(value);
     const auto known = small ? foresight_.elements(value) : std::nullopt;
-    if (!known) return nullptr;
-    Shape all;
-    for (const Fraction& element : *known) all.push_back(element.numerator);
-    return lent(all);
+    return known ? lent(numerators_of(*known)) : nullptr;
   }
 
   kiln_dim combined(kiln_dim_operation operation, kiln_dim left, kiln_dim right) {

@@ -11,6 +11,10 @@ using Kind = Attribute::Kind;
 
 std::string label(Value x) { return x.node().names.empty() ? "" : strf(" (\"{}\")", x.node().names.back()); }
 
+void expect_integers(Value x, std::string_view what) {
+  if (is_floating(x.dtype())) fail("{}{} must be integers, not {}; add a Cast", what, label(x), name_of(x.dtype()));
+}
+
 void expect_one(Value x, std::string_view what) {
   if (is_static(x.shape()) && product(x.shape()) != 1)
     fail("{}{} must be one value, not {}", what, label(x), x.type().text());
@@ -61,17 +65,14 @@ Values Call::inputs() {
 }
 
 Value Call::integer_list(Value x, std::string_view what) const {
-  if (is_floating(x.dtype())) fail("{}{} must be integers, not {}; add a Cast", what, label(x), name_of(x.dtype()));
+  expect_integers(x, what);
   return is_static(x.shape()) ? x : foresight().fixed(x, strf("the length of {}{}", what, label(x)));
 }
 
 Shape Call::sizes(Value x, std::string_view what, Interval bounds, const Dim& usual) const {
   x = integer_list(x, what);
   const auto known = foresight().elements(x);
-  if (!known) return foresight().measure(x, bounds, usual);
-  Shape values;
-  for (const Fraction& element : *known) values.push_back(element.numerator);
-  return values;
+  return known ? numerators_of(*known) : foresight().measure(x, bounds, usual);
 }
 
 Dim Call::size(Value x, std::string_view what, Interval bounds, const Dim& usual) const {
@@ -92,12 +93,8 @@ std::vector<Fraction> Call::fractions(Value x, std::string_view what) const {
 }
 
 Ints Call::fixed_integers(Value x, std::string_view what) const {
-  if (is_floating(x.dtype())) fail("{}{} must be integers, not {}; add a Cast", what, label(x), name_of(x.dtype()));
-  if (product(x.shape()) == 0) return {};
-  const Tensor values = foresight().ask(x, strf("{}{}", what, label(x)));
-  Ints numbers(values.count());
-  for (int64_t i = 0; i < values.count(); ++i) numbers[i] = values.integer_at(i);
-  return numbers;
+  expect_integers(x, what);
+  return foresight().ask_integers(x, strf("{}{}", what, label(x)));
 }
 
 bool Call::fixed_flag(Value x, std::string_view what) const {

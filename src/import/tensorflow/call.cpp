@@ -77,11 +77,7 @@ Dim Call::size(size_t input, std::string_view what, Interval bounds) const {
 Ints Call::fixed_integers(size_t input, std::string_view what) const {
   const Value list = (*this)[input];
   if (!is_integer(list.dtype())) fail("{} must be integers, not {}", what, name_of(list.dtype()));
-  if (product(list.shape()) == 0) return {};
-  const Tensor values = foresight.ask(list, what);
-  Ints numbers(values.count());
-  for (int64_t i = 0; i < values.count(); ++i) numbers[i] = values.integer_at(i);
-  return numbers;
+  return foresight.ask_integers(list, what);
 }
 
 int64_t Call::fixed_axis(size_t input, int64_t rank) const {
