@@ -1,5 +1,6 @@
 #include "import/prune.h"
 
+#include "graph/given_graph.h"
 #include "graph/symbols.h"
 
 namespace kiln {
@@ -10,12 +11,10 @@ std::unique_ptr<Graph> without_dead_nodes(const Graph& graph, const std::vector<
   kept->checks = live_checks(graph, live);
   kept->question = graph.question;
   std::vector<Value> moved(live.size());
-  const auto keep = [&](const Node& node) {
-    std::vector<Value> operands = node.inputs;
-    for (Value& operand : operands) operand = moved[operand.id()];
-    kept->stamp = node.origin;
-    moved[node.id] = kept->add(node.op, std::move(operands));
-    moved[node.id].node().names = node.names;
+  const auto keep = [&](Node node) {
+    const int id = node.id;
+    for (Value& operand : node.inputs) operand = moved[operand.id()];
+    moved[id] = add_node(*kept, std::move(node));
   };
   for (const Value input : inputs) keep(input.node());
   for (const Node& node : graph.nodes()) {

@@ -46,6 +46,8 @@ class Call {
 
   // Inputs.
   bool has(size_t input);
+  /// For one that may also be left out by giving an empty tensor.
+  bool has_elements(size_t input) { return has(input) && product((*this)[input].shape()) != 0; }
   Value operator[](size_t input);
   /// At least one.
   Values inputs();

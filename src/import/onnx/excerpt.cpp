@@ -8,22 +8,13 @@
 #include "import/onnx/order.h"
 
 namespace kiln::onnx {
-namespace {
-
-Names names_read_by(const NodeProto& node) {
-  Names names = node.inputs;
-  names.insert(names.end(), node.captures.begin(), node.captures.end());
-  return names;
-}
-
-}  // namespace
 
 Excerpts::Excerpts(const ModelSource& source)
     : source_(source),
       model_(read_model(source.bytes.view())),
       order_(needed_in_order(model_.graph, model_.graph.outputs)) {
   for (const NodeProto* node : order_) {
-    for (const std::string_view name : names_read_by(*node)) touching_[name].push_back(node);
+    for (const std::string_view name : node->names_read()) touching_[name].push_back(node);
     for (const std::string_view name : node->outputs) touching_[name].push_back(node), makers_[name] = node;
   }
   makers_.erase("");
@@ -40,7 +31,7 @@ std::pair<Excerpts::Nodes, size_t> Excerpts::by_distance_from(const std::vector<
   std::set<const NodeProto*> seen(found.begin(), found.end());
   for (size_t i = 0; i < found.size(); ++i) {
     Names tensors = found[i]->outputs;
-    std::ranges::copy(names_read_by(*found[i]), std::back_inserter(tensors));
+    std::ranges::copy(found[i]->names_read(), std::back_inserter(tensors));
     for (const std::string_view name : tensors) {
       if (!makers_.contains(name)) continue;
       std::ranges::copy_if(touching_.at(name), std::back_inserter(found),
@@ -53,7 +44,7 @@ std::pair<Excerpts::Nodes, size_t> Excerpts::by_distance_from(const std::vector<
 std::vector<std::string> Excerpts::tensors_of(const Nodes& nodes) const {
   std::set<std::string> names;
   for (const NodeProto* node : nodes) {
-    for (const std::string_view name : names_read_by(*node)) names.emplace(name);
+    for (const std::string_view name : node->names_read()) names.emplace(name);
     for (const std::string_view name : node->outputs) {
       if (touching_.at(name).size() > 1 || std::ranges::count(model_.graph.outputs, name) > 0) names.emplace(name);
     }
@@ -70,7 +61,7 @@ Excerpts::Written Excerpts::write(const Nodes& nodes, const std::map<std::string
   std::set<std::string_view> read;
   for (const NodeProto* node : order_) {
     if (!chosen.contains(node)) continue;
-    const Names names = names_read_by(*node);
+    const Names names = node->names_read();
     read.insert(names.begin(), names.end());
     fields += node_writer(source_, *node, {})({names.begin(), names.end()}, "");
   }

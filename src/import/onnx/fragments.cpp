@@ -152,8 +152,7 @@ std::unique_ptr<Dialect> dialect_for(const ModelSource& source) { return std::ma
 std::string output_declaration(const std::string& name, const Type& type) { return declaration(12, name, type); }
 
 Fragment::Writer node_writer(const ModelSource& source, const NodeProto& node, const Attributes& arguments) {
-  Names read = node.inputs;
-  read.insert(read.end(), node.captures.begin(), node.captures.end());
+  const Names read = node.names_read();
   EncodedAttributes values;
   for (const auto& [name, attribute] : arguments) values.emplace(name, attribute->encoded);
   return [&source, read, values, encoded = node.encoded](const std::vector<std::string>& operands,

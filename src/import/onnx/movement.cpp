@@ -217,9 +217,8 @@ Value pad_axes(Call& c) {
   const std::string_view mode = c.choice("mode", {"constant", "edge", "reflect", "wrap"});
   Border border = mode == "edge" ? Border::edge : Border::constant;
   if (mode == "reflect" || mode == "wrap") border = mode == "wrap" ? Border::wrap : Border::reflect;
-  const Value filler = c.has(2) && product(c[2].shape()) != 0
-                           ? reshape(c[2], {})
-                           : constant(c.graph(), Tensor::of_reals(x.dtype(), {}, {c.real("value", 0)}));
+  const Value filler = c.has_elements(2) ? reshape(c[2], {})
+                                         : constant(c.graph(), Tensor::of_reals(x.dtype(), {}, {c.real("value", 0)}));
   for (size_t i = 0; i < axes.size(); ++i) x = pad(x, axes[i], amounts[i], amounts[i + axes.size()], border, filler);
   return x;
 }

@@ -172,6 +172,12 @@ auto decoded(Read read) {
 
 }  // namespace
 
+Names NodeProto::names_read() const {
+  Names names = inputs;
+  names.insert(names.end(), captures.begin(), captures.end());
+  return names;
+}
+
 Model read_model(std::string_view bytes) {
   return decoded([&] {
     Model model;

@@ -36,6 +36,9 @@ struct NodeProto {
   Names captures;         ///< What its subgraphs read from outside.
   std::vector<Attribute> attributes;
   std::string_view encoded;
+
+  /// Its inputs, then its captures.
+  Names names_read() const;
 };
 
 struct ValueInfo {

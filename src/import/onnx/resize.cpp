@@ -115,11 +115,9 @@ Value resize(Call& c) {
       .exclude_outside = c.flag("exclude_outside"),
       .cubic_coefficient = c.real("cubic_coeff_a", -0.75F),
       .outside = c.real("extrapolation_value", 0)};
-  // An input that is left out may also be an empty tensor.
-  const auto given = [&](size_t input) { return c.has(input) && product(c[input].shape()) != 0; };
-  if (!given(1) && settings.crops()) fail("tf_crop_and_resize needs the input \"roi\"");
-  const bool by_sizes = given(3);
-  if (given(2) == by_sizes) fail("it needs either scales or sizes; export the model again");
+  if (!c.has_elements(1) && settings.crops()) fail("tf_crop_and_resize needs the input \"roi\"");
+  const bool by_sizes = c.has_elements(3);
+  if (c.has_elements(2) == by_sizes) fail("it needs either scales or sizes; export the model again");
   const Ints axes = resolve_axes(c.integers("axes", axes_between(0, c[0].rank())), c[0].rank());
   std::vector<Scaling> scalings = scalings_of(c, axes, c[by_sizes ? 3 : 2], by_sizes);
   const std::string_view policy = c.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});

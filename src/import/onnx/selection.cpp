@@ -88,12 +88,11 @@ Values unique(Call& c) {
 }
 
 Value non_max_suppression(Call& c) {
-  const auto given = [&](size_t input) { return c.has(input) && product(c[input].shape()) != 0; };
-  const auto number = [&](size_t input) { return given(input) ? c[input] : zeros(c.graph(), DType::i64, {}); };
+  const auto number = [&](size_t input) { return c.has_elements(input) ? c[input] : zeros(c.graph(), DType::i64, {}); };
   return suppress_overlaps(c.foresight(), c[0], c[1],
                            {.limit = number(2),
                             .overlap = number(3),
-                            .least_score = given(4) ? c[4] : Value(),
+                            .least_score = c.has_elements(4) ? c[4] : Value(),
                             .centred = c.flag("center_point_box")});
 }
 

@@ -257,9 +257,7 @@ class Scope final : public Surroundings {
   void hand_over(const NodeProto& node, const std::string& refusal) {
     Fragment fragment{
         .origin = current_, .refusal = refusal, .write = node_writer(translation_.source, node, arguments_)};
-    for (const Names* names : {&node.inputs, &node.captures}) {
-      for (const std::string_view name : *names) fragment.operands.push_back(crossing_for(name, refusal));
-    }
+    for (const std::string_view name : node.names_read()) fragment.operands.push_back(crossing_for(name, refusal));
     for (const std::string_view name : node.outputs) fragment.outputs.emplace_back(wanted_.contains(name) ? name : "");
     const std::vector<Crossing> results = translation_.fallback.hand_over(foresight_, std::move(fragment));
     for (size_t i = 0; i < results.size(); ++i) {

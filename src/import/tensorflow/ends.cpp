@@ -1,7 +1,6 @@
 #include "import/tensorflow/ends.h"
 
 #include <algorithm>
-#include <numeric>
 #include <ranges>
 #include <set>
 
@@ -54,9 +53,7 @@ class OutputFinder {
  public:
   explicit OutputFinder(const Model& model)
       : nodes_(model.graph.nodes), inlets_(inlets_of(model)), facts_(nodes_.size()) {
-    std::vector<int> all(nodes_.size());
-    std::iota(all.begin(), all.end(), 0);
-    order_ = needed_in_order(model.graph, all);
+    order_ = needed_in_order(model.graph, all_nodes(model.graph));
     for (size_t i = 0; i < inlets_.size(); ++i) inlet_bits_[inlets_[i].edge] = uint64_t{1} << std::min<size_t>(i, 63);
     trace();
     tell_data_from_labels();

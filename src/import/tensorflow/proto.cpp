@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <numeric>
 #include <utility>
 
 #include "import/protobuf.h"
@@ -272,6 +273,12 @@ Model read_model(const Blob& bytes) {
     read_meta_graph(model.container == Container::saved_model ? graph_to_serve(all) : all, model);
   });
   return model;
+}
+
+std::vector<int> all_nodes(const NodeList& body) {
+  std::vector<int> nodes(body.nodes.size());
+  std::iota(nodes.begin(), nodes.end(), 0);
+  return nodes;
 }
 
 std::vector<int> needed_in_order(const NodeList& body, const std::vector<int>& roots, const std::vector<Edge>& cut) {

@@ -97,6 +97,7 @@ std::optional<Container> container_of(std::string_view bytes);
 Model read_model(const Blob& bytes);
 StoredShape read_shape(std::string_view bytes);
 
+std::vector<int> all_nodes(const NodeList& body);
 /// The nodes that `roots` need, each after its inputs. The search ends at the edges in `cut`.
 std::vector<int> needed_in_order(const NodeList& body, const std::vector<int>& roots,
                                  const std::vector<Edge>& cut = {});

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <numeric>
 
 #include "core/files.h"
 #include "import/formulas.h"
@@ -24,12 +23,6 @@ std::string prefix_for(const Model& model, const ModelSource& source, const std:
   }
   if (source.folder.empty() || model.container == Container::graph) return "";
   return checkpoint_prefix(model.container == Container::saved_model ? source.folder + "/variables" : source.name);
-}
-
-std::vector<int> all_nodes(const NodeList& body) {
-  std::vector<int> nodes(body.nodes.size());
-  std::iota(nodes.begin(), nodes.end(), 0);
-  return nodes;
 }
 
 Edge behind_identities(const NodeList& body, Edge edge) {

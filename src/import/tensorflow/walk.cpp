@@ -170,6 +170,10 @@ struct Walk::Frame {
   std::map<Edge, Wire> given;
   std::vector<Edge> results;
   std::vector<Outcome> outcomes = std::vector<Outcome>(body.nodes.size());
+
+  Remark remark_on(const NodeDef& node, Severity severity, std::string message) const {
+    return {severity, scope + std::string(node.name), std::string(node.op), std::move(message)};
+  }
 };
 
 Step& Walk::new_step(std::vector<const Step*> needs) {
@@ -207,8 +211,9 @@ Wire Walk::wire_at(Frame& frame, Edge edge) {
   if (outcome.dead || outcome.lost) return {outcome.dead ? State::dead : State::lost, {}, outcome.step};
   const NodeDef& node = frame.body.nodes[edge.node];
   Step& step = new_step({outcome.step});
-  step.remark = {Severity::error, frame.scope + std::string(node.name), std::string(node.op),
-                 strf("its output {} is not supported; save the model for inference, without it", edge.port)};
+  step.remark =
+      frame.remark_on(node, Severity::error,
+                      strf("its output {} is not supported; save the model for inference, without it", edge.port));
   return {State::lost, {}, &step};
 }
 
@@ -267,7 +272,7 @@ Walk::Outcome Walk::outcome_of(Frame& frame, const NodeDef& node, const Wires& i
     fault = failure.what();
   }
   graph.checks.resize(checks);
-  step.remark = {Severity::error, frame.scope + std::string(node.name), std::string(node.op), fault};
+  step.remark = frame.remark_on(node, Severity::error, fault);
   step.is_fatal = is_variable(node);
   look_into_functions(frame, node, step);
   return {.step = &step, .lost = true};
@@ -300,9 +305,10 @@ Wires Walk::wires_of(Frame& frame, const NodeDef& node, const Wires& inputs, Ste
   }
   if (node.op.starts_with("Assign") && node.op.ends_with("VariableOp") && !inputs.empty() && inputs[0].value) {
     if (written_.insert(&inputs[0].value.node()).second) {
-      warnings_.push_back({Severity::warning, frame.scope + std::string(node.name), std::string(node.op),
-                           "it changes a variable, but every run of Kiln starts from the checkpoint's value; save the "
-                           "model for inference"});
+      warnings_.push_back(
+          frame.remark_on(node, Severity::warning,
+                          "it changes a variable, but every run of Kiln starts from the checkpoint's value; save the "
+                          "model for inference"));
     }
     return {};
   }
@@ -362,8 +368,7 @@ Wires Walk::imported(Frame& frame, const NodeDef& node, const Wires& inputs, Ste
           strf("it keeps its default, true; if that means training, give {}", setting_advice(*step.inlet)));
     }
   }
-  if (!c.warnings.empty())
-    step.remark = {Severity::warning, frame.scope + std::string(node.name), std::string(node.op), c.warnings[0]};
+  if (!c.warnings.empty()) step.remark = frame.remark_on(node, Severity::warning, c.warnings[0]);
   return wires;
 }
 
