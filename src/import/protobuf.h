@@ -68,6 +68,7 @@ inline std::string_view text_field(std::string_view message, uint32_t number) {
   return find_field(message, number).value_or("");
 }
 
+/// All the fields of one number, which hold bytes.
 inline std::vector<std::string_view> repeated(std::string_view message, uint32_t number) {
   std::vector<std::string_view> found;
   for (Fields field(message); field.next();) {

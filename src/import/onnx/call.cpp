@@ -97,11 +97,6 @@ Ints Call::fixed_integers(Value x, std::string_view what) const {
   return foresight().ask_integers(x, strf("{}{}", what, label(x)));
 }
 
-bool Call::fixed_flag(Value x, std::string_view what) const {
-  expect_one(x, what);
-  return fixed_integers(is_static(x.shape()) ? x : reshape(x, {}), what)[0] != 0;
-}
-
 std::optional<Shape> Call::list(std::string_view name, int64_t moved, size_t input) {
   if (opset() < moved) return has(name) ? std::optional(to_shape(integers(name))) : std::nullopt;
   return has(input) ? std::optional(sizes((*this)[input], strf("the list of {}", name))) : std::nullopt;

@@ -64,8 +64,6 @@ class Call {
   // These ask a question where they must.
   std::vector<Fraction> fractions(Value x, std::string_view what) const;
   Ints fixed_integers(Value x, std::string_view what) const;
-  bool fixed_flag(Value x, std::string_view what) const;
-  Tensor fixed_tensor(Value x, std::string_view what) const { return foresight().ask(x, what); }
   int64_t fixed_size(const Dim& size, std::string_view what) const { return foresight().ask(Shape{size}, what)[0]; }
   /// The same tensor, with no open size.
   Value with_fixed_shape(Value x, std::string_view what) const { return foresight().fixed(x, what); }

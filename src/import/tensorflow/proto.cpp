@@ -96,7 +96,6 @@ void link_nodes(const Model& model, NodeList& body, const std::vector<Names>& in
   }
 }
 
-/// All the fields of one number, which hold bytes.
 void read_function_body(const Model& model, std::string_view bytes, Function& function) {
   const std::string_view name = text_field(text_field(bytes, 1), 1);
   NodeList body;

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 #include <set>
-#include "core/paths.h"
 
+#include "core/paths.h"
 #include "graph/given_graph.h"
 #include "graph/symbols.h"
 #include "import/inputs.h"
