@@ -6,7 +6,7 @@
 #include "core/error.h"
 #include "graph/builder.h"
 #include "graph/symbols.h"
-#include "import/fraction.h"
+#include "import/proofs.h"
 
 namespace kiln {
 namespace {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "import/formulas.h"
+#include "import/proofs.h"
 #include "import/prune.h"
 
 namespace kiln {

@@ -5,7 +5,7 @@
 
 #include "core/error.h"
 #include "import/broadcast.h"
-#include "import/fraction.h"
+#include "import/proofs.h"
 
 namespace kiln {
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "graph/graph.h"
@@ -21,16 +20,6 @@ struct Fraction {
 
 /// Of whole numbers, their values.
 Shape numerators_of(const std::vector<Fraction>& elements);
-
-/// Those that proofs look at, so that their cost does not grow with the graph.
-std::span<const Check> recent_checks(const Graph& graph);
-
-/// Whether a <= b follows from the symbols' bounds, or from a check that the graph makes anyway.
-bool known_at_most(const Graph& graph, const Dim& a, const Dim& b);
-Dim known_min(const Graph& graph, const Dim& a, const Dim& b);
-Dim known_max(const Graph& graph, const Dim& a, const Dim& b);
-/// 1 where a <= b, and 0 elsewhere.
-Dim whether_at_most(const Graph& graph, const Dim& a, const Dim& b);
 
 /// Floats count as exact. None if a step has no such form, as a square root has not.
 std::optional<Fraction> evaluate(const Graph& graph, const Expr& expr, const std::vector<Fraction>& inputs);

@@ -4,6 +4,7 @@
 #include "import/appends.h"
 #include "import/draft.h"
 #include "import/formulas.h"
+#include "import/proofs.h"
 
 namespace kiln {
 namespace {

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "import/formulas.h"
+#include "import/proofs.h"
 
 namespace kiln {
 namespace {

@@ -6,6 +6,7 @@
 #include "import/broadcast.h"
 #include "import/guards.h"
 #include "import/onnx/operators.h"
+#include "import/proofs.h"
 
 namespace kiln::onnx {
 namespace {

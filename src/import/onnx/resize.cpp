@@ -3,6 +3,7 @@
 #include <array>
 
 #include "import/onnx/operators.h"
+#include "import/proofs.h"
 #include "import/resizing.h"
 
 namespace kiln::onnx {

@@ -4,6 +4,7 @@
 
 #include "import/onnx/operators.h"
 #include "import/picking.h"
+#include "import/proofs.h"
 
 namespace kiln::onnx {
 namespace {

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "import/onnx/operators.h"
+#include "import/proofs.h"
 
 namespace kiln::onnx {
 namespace {

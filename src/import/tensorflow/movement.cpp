@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "import/broadcast.h"
+#include "import/proofs.h"
 #include "import/tensorflow/call.h"
 #include "import/tensorflow/tensors.h"
 #include "import/words.h"
