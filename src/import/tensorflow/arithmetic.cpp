@@ -6,7 +6,8 @@
 #include "core/error.h"
 #include "import/broadcast.h"
 #include "import/einsum.h"
-#include "import/tensorflow/call.h"
+#include "import/tensorflow/channels.h"
+#include "import/tensorflow/operators.h"
 
 namespace kiln::tensorflow {
 namespace {

@@ -1,9 +1,8 @@
-// One node, as its importer sees it, and the tables of importers.
+// One node, as its importer sees it.
 #pragma once
 
 #include <functional>
 #include <optional>
-#include <span>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
@@ -60,51 +59,5 @@ class Call {
   Workspace& workspace;
   std::vector<std::string> warnings;
 };
-
-// Kiln's operators take channels first, so TensorFlow's images pass between them as transposed views. Every importer
-// that can works beneath such a view and puts it back on its result. So the transpositions cancel as they are made,
-// and the rewrite rules see the graph that ONNX would have given.
-
-Value channels_first(Value x);
-Value channels_last(Value x);
-
-/// Operands of one operator, with their channels first if any of them is such a view.
-class Beneath {
- public:
-  explicit Beneath(Values operands, bool always = false);
-
-  Value operator[](size_t operand) const { return values.at(operand); }
-  /// From TensorFlow's number to that in `values`.
-  int64_t axis(int64_t theirs) const;
-  Value restored(Value result) const { return moved_ ? channels_last(result) : result; }
-
-  Values values;
-
- private:
-  int rank_ = 0;
-  bool moved_ = false;
-};
-
-struct Operator {
-  /// `names` and `attributes` are separated by spaces. It has no other attributes that matter, apart from types.
-  constexpr Operator(std::string_view names, Value (*one)(Call&), std::string_view attributes = "")
-      : names(names), attributes(attributes), one(one) {}
-  constexpr Operator(std::string_view names, Values (*many)(Call&), std::string_view attributes = "")
-      : names(names), attributes(attributes), many(many) {}
-
-  std::string_view names, attributes;
-  Value (*one)(Call&) = nullptr;
-  Values (*many)(Call&) = nullptr;
-};
-
-using Family = std::span<const Operator>;
-
-Family arithmetic_operators();
-Family movement_operators();
-Family indexing_operators();
-Family layer_operators();
-
-/// Fails unless the operator, its attributes and its types are all supported, which needs no inputs to tell.
-const Operator& importer_for(const NodeDef& node);
 
 }  // namespace kiln::tensorflow

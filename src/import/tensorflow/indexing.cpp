@@ -6,7 +6,8 @@
 #include "core/error.h"
 #include "import/picking.h"
 #include "import/resizing.h"
-#include "import/tensorflow/call.h"
+#include "import/tensorflow/channels.h"
+#include "import/tensorflow/operators.h"
 
 namespace kiln::tensorflow {
 namespace {

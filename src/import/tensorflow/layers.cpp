@@ -3,7 +3,8 @@
 #include <array>
 
 #include "core/error.h"
-#include "import/tensorflow/call.h"
+#include "import/tensorflow/channels.h"
+#include "import/tensorflow/operators.h"
 #include "import/words.h"
 
 namespace kiln::tensorflow {

@@ -5,7 +5,8 @@
 #include "core/error.h"
 #include "import/broadcast.h"
 #include "import/proofs.h"
-#include "import/tensorflow/call.h"
+#include "import/tensorflow/channels.h"
+#include "import/tensorflow/operators.h"
 #include "import/tensorflow/tensors.h"
 #include "import/words.h"
 

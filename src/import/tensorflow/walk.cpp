@@ -6,6 +6,7 @@
 
 #include "import/control.h"
 #include "import/tensorflow/guests.h"
+#include "import/tensorflow/operators.h"
 #include "import/tensorflow/tensors.h"
 #include "import/words.h"
 
