@@ -72,7 +72,7 @@ Calibrator::Calibrator(const std::shared_ptr<Graph>& graph, PlanOptions options,
 
   measure(*graph, nodes);
   for (Node* node : nodes) {
-    if (!only_shows_its_input(*node) && !std::holds_alternative<Concat>(node->op)) continue;
+    if (!only_moves_its_inputs(*node)) continue;
     for (const Value input : node->inputs)
       widen(node->numerics, input.node().numerics.least, input.node().numerics.greatest);
   }

@@ -22,31 +22,15 @@ constexpr size_t most_releases = 48;
 
 bool holds_fp32(const Node& node) { return node.type.dtype == DType::f32; }
 
-/// Gives each node that computes in FP32 operands in FP32, and each view the type of what it shows.
-void spread_keeping(const std::vector<Node*>& nodes) {
-  const auto keep_as_operand = [](Value value) {
-    Numerics& numerics = value.node().numerics;
-    if (holds_fp32(value.node()) && numerics.keep == Keep::none) numerics.keep = Keep::operand;
-  };
-  for (Node* node : nodes) {
-    if (node->numerics.keep == Keep::operand) node->numerics.keep = Keep::none;
-  }
-  for (const Node* node : nodes | std::views::reverse) {
-    const bool only_moves = only_shows_its_input(*node) || std::holds_alternative<Concat>(node->op);
-    if (node->numerics.computes_in_fp32() || (node->numerics.keep == Keep::operand && only_moves)) {
-      std::ranges::for_each(node->inputs, keep_as_operand);
-    }
-  }
-  for (Node* node : nodes) {
-    if (only_shows_its_input(*node) && node->inputs[0].node().numerics.keep != Keep::none) keep_as_operand(Value(node));
-  }
+bool only_shows_its_input(const Node& node) {
+  return std::holds_alternative<Identity>(node.op) || std::holds_alternative<Reindex>(node.op) ||
+         std::holds_alternative<Reshape>(node.op) || std::holds_alternative<Stretch>(node.op);
 }
 
 }  // namespace
 
-bool only_shows_its_input(const Node& node) {
-  return std::holds_alternative<Identity>(node.op) || std::holds_alternative<Reindex>(node.op) ||
-         std::holds_alternative<Reshape>(node.op) || std::holds_alternative<Stretch>(node.op);
+bool only_moves_its_inputs(const Node& node) {
+  return only_shows_its_input(node) || std::holds_alternative<Concat>(node.op);
 }
 
 std::vector<Node*> all_nodes(const Graph& graph) {
@@ -56,6 +40,24 @@ std::vector<Node*> all_nodes(const Graph& graph) {
     nodes.push_back(&graph.value(node.id).node());
   }
   return nodes;
+}
+
+void spread_keeping(const std::vector<Node*>& nodes) {
+  const auto keep_as_operand = [](Value value) {
+    Numerics& numerics = value.node().numerics;
+    if (holds_fp32(value.node()) && numerics.keep == Keep::none) numerics.keep = Keep::operand;
+  };
+  for (Node* node : nodes) {
+    if (node->numerics.keep == Keep::operand) node->numerics.keep = Keep::none;
+  }
+  for (const Node* node : nodes | std::views::reverse) {
+    if (node->numerics.computes_in_fp32() || (node->numerics.keep == Keep::operand && only_moves_its_inputs(*node))) {
+      std::ranges::for_each(node->inputs, keep_as_operand);
+    }
+  }
+  for (Node* node : nodes) {
+    if (only_shows_its_input(*node) && node->inputs[0].node().numerics.keep != Keep::none) keep_as_operand(Value(node));
+  }
 }
 
 std::vector<std::string> pin_nodes(Graph& graph, const std::vector<std::string>& patterns) {

@@ -12,10 +12,14 @@ namespace kiln {
 
 class Calibrator;
 
-bool only_shows_its_input(const Node& node);
+/// A view or a Concat.
+bool only_moves_its_inputs(const Node& node);
 
 /// Those of the graph and of its bodies.
 std::vector<Node*> all_nodes(const Graph& graph);
+
+/// Gives each node that computes in FP32 operands in FP32, and each view the type of what it shows.
+void spread_keeping(const std::vector<Node*>& nodes);
 
 /// A node matches if one of the user's nodes behind it, or its tensor, has a name that a pattern matches; `*` there
 /// stands for any text. Returns the patterns that match nothing.

@@ -75,6 +75,9 @@ std::map<std::string, RangeLine> read_range_lines(std::string_view text) {
   fail("it is cut short, since its last line is not \"end\"; save the ranges again");
 }
 
+/// Calibration measures no other type, but a node that gives one, such as ArgMax, may still have to compute in FP32.
+bool takes_range(const Node& node) { return computed_as(node.type.dtype) == DType::f32; }
+
 std::string_view verdict_of(const Numerics& numerics) {
   if (numerics.keep == Numerics::Keep::tolerance) return "fp32";
   return numerics.int8 == Numerics::Int8::outliers || numerics.int8 == Numerics::Int8::tolerance
@@ -114,6 +117,9 @@ void save_ranges(const std::string& path, const Graph& graph, const Quantization
   file.write(strf("{} {}\n# least greatest limit verdict tensor\n", title, range_format));
   for (const Node* node : nodes) {
     const Numerics& numerics = node->numerics;
+    if (!takes_range(*node) && numerics.keep == Numerics::Keep::tolerance) {
+      file.write(strf("0 0 0 {} {}\n", verdict_of(numerics), keys.at(node)[0]));
+    }
     if (!numerics.measured()) continue;
     const float limit = node->graph == &graph && !how.limits.empty() ? how.limits[node->id] : 0;
     file.write(
@@ -136,8 +142,10 @@ void load_ranges(const std::string& path, Graph& graph, Quantization& how, const
       const auto key = std::ranges::find_if(own, [&](const std::string& each) { return entries.contains(each); });
       if (key == own.end()) continue;
       const RangeLine& entry = entries.at(*key);
-      node->numerics.least = entry.least;
-      node->numerics.greatest = entry.greatest;
+      if (takes_range(*node)) {
+        node->numerics.least = entry.least;
+        node->numerics.greatest = entry.greatest;
+      }
       if (!follow_verdict(entry.verdict, *node))
         log.warning(strf("{}: {} is no product's result, so its verdict changes nothing", path, *key));
       if (node->graph == &graph) how.limits[node->id] = entry.limit;
@@ -146,6 +154,7 @@ void load_ranges(const std::string& path, Graph& graph, Quantization& how, const
     if (matched * 3 < entries.size() * 2 || matched == 0) {
       fail("it is for another model: this one has {} of its {} tensors; calibrate again", matched, entries.size());
     }
+    spread_keeping(nodes);
   } catch (const Failure& failure) {
     throw failure.within(path);
   }
