@@ -10,6 +10,7 @@ Simd make_simd() {
   install_elementwise(simd);
   install_pixels(simd);
   install_products(simd);
+  install_whole_winograd(simd);
   install_windows(simd);
   install_winograd(simd);
   return simd;

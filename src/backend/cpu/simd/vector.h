@@ -155,6 +155,7 @@ void install_bytes(Simd& simd);
 void install_elementwise(Simd& simd);
 void install_pixels(Simd& simd);
 void install_products(Simd& simd);
+void install_whole_winograd(Simd& simd);
 void install_windows(Simd& simd);
 void install_winograd(Simd& simd);
 
