@@ -38,13 +38,13 @@ class FusedAttention {
     const int64_t first = length * (task % parts_) / parts_;
     const int64_t end = length * (task % parts_ + 1) / parts_;
     const int64_t height = even_piece(end - first, most_queries);
-    const int64_t score_pitch = pitch(keys_.columns);
-    auto* queries = workspace.get<float>(Use::left, height * pitch(keys_.depth));
+    const int64_t score_pitch = odd_pitch(keys_.columns);
+    auto* queries = workspace.get<float>(Use::left, height * odd_pitch(keys_.depth));
     auto* scores = workspace.get<float>(Use::sums, (height + 1) * score_pitch);
-    auto* results = workspace.get<float>(Use::results, height * pitch(values_.columns));
+    auto* results = workspace.get<float>(Use::results, height * odd_pitch(values_.columns));
     for (int64_t row = first; row < end; row += height) {
       const int64_t rows = std::min(height, end - row);
-      copy_patch(*simd_, head_of(0, head).at(row, 0), {queries, DType::f32, pitch(keys_.depth)}, rows, keys_.depth);
+      copy_patch(*simd_, head_of(0, head).at(row, 0), {queries, DType::f32, odd_pitch(keys_.depth)}, rows, keys_.depth);
       multiply(queries, rows, keys_, keys, scores);
       std::array<float, most_queries> shares;
       for (int64_t i = 0; i < rows; ++i) {
@@ -54,19 +54,16 @@ class FusedAttention {
       }
       multiply(scores, rows, values_, values, results);
       for (int64_t i = 0; i < rows; ++i) {
-        float* line = results + i * pitch(values_.columns);
+        float* line = results + i * odd_pitch(values_.columns);
         simd_->blend(&line, &shares[i], 1, line, values_.columns);
       }
-      epilogue_.write({results, DType::f32, pitch(values_.columns)}, head * length + row, rows, 0, values_.columns,
+      epilogue_.write({results, DType::f32, odd_pitch(values_.columns)}, head * length + row, rows, 0, values_.columns,
                       workspace);
     }
   }
 
  private:
   static constexpr int64_t most_queries = 24;
-
-  /// An odd number of cache lines, so that rows do not compete for a set.
-  static int64_t pitch(int64_t floats) { return (divide_up(floats, 16) | 1) * 16; }
 
   Panels panels_for(int64_t depth, int64_t columns) const {
     Panels best;
@@ -104,14 +101,14 @@ class FusedAttention {
 
   void multiply(const float* left, int64_t rows, const Panels& panels, const float* right, float* out) const {
     std::array<const float*, most_queries> table;
-    for (int64_t i = 0; i < rows; ++i) table[i] = left + i * pitch(panels.depth);
+    for (int64_t i = 0; i < rows; ++i) table[i] = left + i * odd_pitch(panels.depth);
     for (int64_t panel = 0; panel < panels.count(); ++panel) {
       PanelProduct product{.left = table.data(),
                            .depth = panels.depth,
                            .panel = right + panels.start_of(panel),
                            .columns = panels.columns_of(panel),
                            .out = out + panel * panels.width,
-                           .out_stride = pitch(panels.columns)};
+                           .out_stride = odd_pitch(panels.columns)};
       Sweep(*simd_, rows, product.columns)(product);
     }
   }

@@ -63,10 +63,7 @@ Strided bytes_as_words(const Strided& view, int64_t axis, int64_t groups, const 
                           panels.channels % count == 0 && std::ranges::all_of(order, in_whole_words);
   Strided elements = view;
   if (!lies_right) {
-    Strided distinct = view;
-    for (const int64_t other : order) {
-      if (view.strides[other] == 0) distinct.shape[other] = std::min<int64_t>(view.shape[other], 1);
-    }
+    const Strided distinct = without_repeats(view, order);
     Ints shape = distinct.shape;
     shape[axis] = groups * panels.depth * count;
     order.push_back(axis);

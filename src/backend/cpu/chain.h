@@ -28,7 +28,13 @@ class Chain {
   }
   /// The same for a function of one operand that gives exactly this type.
   bool take(Fn fn, DType dtype);
-  void take_activation(Finish& finish);
+  /// Takes an activation, and before or after it the sum with something that `addend` takes.
+  template <class Accept>
+  void take_finish(Finish& finish, const Accept& addend) {
+    finish.adds_first = take(Fn::add, addend);
+    take_activation(finish);
+    if (!finish.adds_first) take(Fn::add, addend);
+  }
 
   bool is_complete() const { return end_ + 1 == std::ssize(steps_); }
   /// What is left, with the chain's end as input 0.
@@ -37,6 +43,7 @@ class Chain {
   static bool is_finite(const Expr::Step& step);
 
  private:
+  void take_activation(Finish& finish);
   /// Takes x < 0 ? slope * x : x, however it compares.
   std::optional<float> take_leak();
   bool is(int step, Fn fn, DType dtype = DType::f32) const {

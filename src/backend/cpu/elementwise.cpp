@@ -70,11 +70,8 @@ void add_map(const Strided& input, const Destination& destination, Passes& passe
 
 Strided floats_along(const Strided& view, int64_t axis, Passes& passes) {
   if (view.dtype == DType::f32 && (view.strides[axis] == 1 || view.shape[axis] <= 1)) return view;
-  Strided distinct = view;
   Ints order = other_axes(view, {axis});
-  for (const int64_t other : order) {
-    if (view.strides[other] == 0) distinct.shape[other] = std::min<int64_t>(view.shape[other], 1);
-  }
+  const Strided distinct = without_repeats(view, order);
   order.push_back(axis);
   const Strided copy = passes.scratch(DType::f32, distinct.shape, order);
   add_map(distinct, store_in(copy), passes);

@@ -67,9 +67,7 @@ FusedEpilogue::FusedEpilogue(const Simd& simd, const Destination& destination, c
 
   Chain chain(destination.expr);
   chain.take(Fn::add, bias);
-  finish_.adds_first = chain.take(Fn::add, addend);
-  chain.take_activation(finish_);
-  if (!finish_.adds_first) chain.take(Fn::add, addend);
+  chain.take_finish(finish_, addend);
   const Destination rest{chain.rest(), destination.extras, destination.out};
   if (!out_ || !rest.expr.is_identity()) rest_.emplace(simd, rest, row_axes, Ints{column_axis});
 }

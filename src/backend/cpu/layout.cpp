@@ -67,6 +67,13 @@ Strided broadcast(const Strided& view, const Ints& shape) {
   return rearranged(view, axis_range(0, std::ssize(shape)), shape);
 }
 
+Strided without_repeats(Strided view, const Ints& axes) {
+  for (const int64_t axis : axes) {
+    if (view.strides[axis] == 0) view.shape[axis] = std::min<int64_t>(view.shape[axis], 1);
+  }
+  return view;
+}
+
 Walk::Walk(const std::vector<Strided>& views, const Ints& axes) {
   for (const int64_t axis : axes) {
     const int64_t size = views[0].shape[axis];

@@ -19,6 +19,8 @@ constexpr int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
 constexpr int64_t even_piece(int64_t count, int64_t most, int64_t unit = 1) {
   return count <= 0 ? unit : round_up(divide_up(count, divide_up(count, most < unit ? unit : most)), unit);
 }
+/// For rows of so many floats: an odd number of cache lines, so that they do not compete for a set.
+constexpr int64_t odd_pitch(int64_t floats) { return (divide_up(floats, 16) | 1) * 16; }
 
 inline std::byte* advance(void* data, DType dtype, int64_t elements) {
   return static_cast<std::byte*>(data) + elements * (dtype == DType::f32 ? 4 : static_cast<int64_t>(size_of(dtype)));
@@ -47,6 +49,8 @@ Ints in_memory_order(Ints axes, const Strided& view);
 /// Axis i of the result is axis `from[i]` of the view, or a broadcast where that is -1 or has size 1.
 Strided rearranged(const Strided& view, const Ints& from, const Ints& shape);
 Strided broadcast(const Strided& view, const Ints& shape);
+/// Undoes broadcasts along these axes.
+Strided without_repeats(Strided view, const Ints& axes);
 
 /// Some axes of views of one shape, counted through as one index with the last axis fastest. Neighbouring axes are
 /// merged where every view allows it.

@@ -19,12 +19,9 @@ class RescalingReader {
   bool read_floats() {
     chain.take(Fn::add, [&](const Step& step) { return read_offsets(step); }, DType::i32);
     if (!chain.take(Fn::cast, DType::f32)) return false;
-    const auto addend = [&](const Step& step) { return read_addend(step); };
     chain.take(Fn::mul, [&](const Step& step) { return read(step, how.scale); });
     chain.take(Fn::add, [&](const Step& step) { return read(step, how.bias); });
-    how.finish.adds_first = chain.take(Fn::add, addend);
-    chain.take_activation(how.finish);
-    if (!how.finish.adds_first) chain.take(Fn::add, addend);
+    chain.take_finish(how.finish, [&](const Step& step) { return read_addend(step); });
     return true;
   }
 

@@ -41,7 +41,7 @@ class TiledConvolution {
     block_tiles_ = divide_up(tiles_, blocks_);
     stretch_ = live_ ? even_piece(panels_.depth, live_channels, 16) : panels_.depth;
     pitch_ = round_up(stretch_, 16) + (stretch_ % 256 == 0 ? 16 : 0);
-    point_stride_ = (divide_up(block_tiles_ * pitch_, 16) | 1) * 16;
+    point_stride_ = odd_pitch(block_tiles_ * pitch_);
     block_floats_ = divide_up(panels_.depth, stretch_) * panels_.taps * point_stride_;
     slice_ = even_piece(panels_.depth, passes.cache_bytes() / 8 / (panels_.width * 4), 16);
     resident_ = variant.stored_floats() * 4 <= passes.cache_bytes() / 4;
@@ -134,7 +134,7 @@ class TiledConvolution {
   void run_panel(int64_t block, const float* points, int64_t panel, Workspace& workspace) const {
     const int64_t rows = first_tile(block + 1) - first_tile(block);
     const int64_t width = panels_.width_of(panel);
-    const int64_t sum_stride = (divide_up(rows * width, 16) | 1) * 16;
+    const int64_t sum_stride = odd_pitch(rows * width);
     auto* sums = workspace.get<float>(Use::sums, panels_.taps * sum_stride);
     auto* table = workspace.get<const float*>(Use::table, rows);
     for (int64_t row = 0; row < rows; ++row) table[row] = points + row * pitch_;
