@@ -1,13 +1,13 @@
 #include "compile/tuner.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <deque>
 #include <future>
 #include <set>
 
 #include "compile/economy.h"
 #include "compile/rehearsal.h"
+#include "core/process.h"
 #include "image/preprocess.h"
 #include "runtime/chains.h"
 #include "runtime/scheduling.h"
@@ -245,9 +245,8 @@ class Tournament {
 };
 
 ContestRules rules_for(const PlanOptions& options, bool has_device, bool strict) {
-  const char* strict_variable = std::getenv("KILN_STRICT");
   return {std::clamp(options.effort, 0, 3), options.vendor_libraries && has_device,
-          strict || (strict_variable != nullptr && std::string_view(strict_variable) == "1")};
+          strict || environment("KILN_STRICT") == "1"};
 }
 
 struct TunedSizes {

@@ -8,6 +8,7 @@
 
 #include "compile/numerics.h"
 #include "core/distance.h"
+#include "optimize/lowering/layouts.h"
 #include "reference/reference.h"
 
 namespace kiln::diagnose {
@@ -18,11 +19,6 @@ constexpr double as_good_as_equal = 1e-5;
 
 /// Ends a run of the reference early.
 struct Enough : std::exception {};
-
-bool multiplies(const Op& op) {
-  return std::holds_alternative<MatMul>(op) || std::holds_alternative<Conv>(op) ||
-         std::holds_alternative<ConvTranspose>(op) || std::holds_alternative<Attention>(op);
-}
 
 template <class Change>
 Tensor changed(const Tensor& tensor, Change change) {
@@ -118,7 +114,7 @@ Truth find_truth(const Graph& graph, const Tensors& inputs, const std::set<std::
     if (truth.tensors.emplace(name, value).second) truth.order.push_back(name);
   };
   const auto intercept = [&](const Node& node, std::vector<Tensor> operands, const reference::Evaluation& evaluate) {
-    const bool coarse = meddling.product_bits > 0 && multiplies(node.op);
+    const bool coarse = meddling.product_bits > 0 && lowering::is_product(node.op);
     for (Tensor& operand : operands) operand = coarse ? with_bits(operand, meddling.product_bits) : operand;
     Tensor result = evaluate(operands);
     if (coarse) result = with_bits(result, meddling.product_bits);

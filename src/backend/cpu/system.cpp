@@ -2,13 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
-#include <cstring>
 #include <fstream>
 #include <sstream>
 #include <thread>
 
 #include "core/error.h"
+#include "core/process.h"
 #include "core/tensor.h"
 
 #ifdef __x86_64__
@@ -62,10 +61,10 @@ const Simd& chosen_instruction_set() {
   const std::vector<Simd>& sets = instruction_sets();
   if (sets.empty())
     fail_machine("this processor lacks SSE4.2; in a virtual machine, pass the host's processor through");
-  const char* wanted = std::getenv("KILN_CPU_ISA");
-  if (wanted == nullptr || *wanted == '\0') return sets.front();
+  const std::string wanted = environment("KILN_CPU_ISA");
+  if (wanted.empty()) return sets.front();
   for (const Simd& simd : sets) {
-    if (std::strcmp(simd.name, wanted) == 0) return simd;
+    if (simd.name == wanted) return simd;
   }
   fail("KILN_CPU_ISA is \"{}\", but this processor offers {}; name one of those, or unset it", wanted,
        join(sets, ", ", [](const Simd& simd) { return simd.name; }));
