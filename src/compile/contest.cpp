@@ -252,7 +252,7 @@ void Contest::run(Queue& queue, const Log& log) {
 
 std::vector<Contest::Entrant> Contest::admit(Trial& trial, const Log& log) {
   std::vector<Entrant> entrants;
-  const double activations = specimen_ ? specimen_->activation_bytes() : 0;
+  const double activations = specimen_->activation_bytes();
   for (const Candidate& candidate : shortlist_) {
     log.progress("trying", entrants.size(), shortlist_.size());
     // Each form of the weights stays until the race is over. The likeliest winners have entered first.

@@ -78,16 +78,14 @@ Suspicion explain_layer(const Reading& reading, const Evidence& evidence) {
     found.message = strf("its values are at most {:.3g}; FP16 loses digits below 6.1e-05, and all of them below 3e-08",
                          reading.magnitude);
   } else if (found.cause == "ill_conditioned") {
-    const auto [node, factor] = most_sensitive(evidence.graph, evidence.inputs, origin);
-    found.at(*node).message = strf(
+    found.at(*most_sensitive(evidence.graph, evidence.inputs, origin));
+    found.message = strf(
         "it magnifies rounding, so that an error of {:.2g} in what its layer reads becomes {:.2g}; the kernel is "
-        "right, "
-        "and any runtime would differ here",
+        "right, and any runtime would differ here",
         reading.operand_error, reading.error);
     found.remedy =
         "keep it and the nodes before it in FP32 with --keep-fp32, or let --tolerance choose; if it is in FP32 "
-        "already, "
-        "rewrite the step so that it does not subtract nearly equal numbers, divide by a small one, or round";
+        "already, rewrite the step so that it does not subtract nearly equal numbers, divide by a small one, or round";
   } else if (found.cause == "tie") {
     found.message =
         strf("it chooses among values so close that an error of {:.2g} changes their order", reading.operand_error);

@@ -147,10 +147,10 @@ Truth find_truth(const Graph& graph, const Tensors& inputs, const std::set<std::
   return truth;
 }
 
-std::pair<std::shared_ptr<const SourceNode>, double> most_sensitive(const Graph& graph, const Tensors& inputs,
-                                                                    const Origin& suspects) {
+std::shared_ptr<const SourceNode> most_sensitive(const Graph& graph, const Tensors& inputs, const Origin& suspects) {
   constexpr double share = 0x1p-24;
-  std::pair<std::shared_ptr<const SourceNode>, double> worst{suspects.at(0), 0};
+  std::shared_ptr<const SourceNode> worst = suspects.at(0);
+  double greatest = 0;
   const auto intercept = [&](const Node& node, std::vector<Tensor> operands, const reference::Evaluation& evaluate) {
     if (node.origin.empty()) return evaluate(operands);
     const int64_t position = node.origin[0]->position;
@@ -159,7 +159,10 @@ std::pair<std::shared_ptr<const SourceNode>, double> most_sensitive(const Graph&
     if (std::ranges::count(suspects, position, &SourceNode::position) == 0) return result;
     for (size_t i = 0; i < operands.size(); ++i) operands[i] = shaken(operands[i], share, i);
     const double factor = distance(evaluate(operands), result) / share;
-    if (factor > worst.second) worst = {node.origin[0], factor};
+    if (factor > greatest) {
+      worst = node.origin[0];
+      greatest = factor;
+    }
     return result;
   };
   try {

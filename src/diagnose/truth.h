@@ -34,10 +34,8 @@ struct Truth {
 Truth find_truth(const Graph& graph, const Tensors& inputs, const std::set<std::string>& wanted,
                  const Meddling& meddling = {}, const std::string& last = "");
 
-/// Of the user's nodes in `suspects`, the one whose result moves most when its operands are rounded, and by what
-/// factor.
-std::pair<std::shared_ptr<const SourceNode>, double> most_sensitive(const Graph& graph, const Tensors& inputs,
-                                                                    const Origin& suspects);
+/// Of the user's nodes in `suspects`, the one whose result moves most when its operands are rounded.
+std::shared_ptr<const SourceNode> most_sensitive(const Graph& graph, const Tensors& inputs, const Origin& suspects);
 
 /// In f64, with each element moved by up to `share` of itself. Integers stay as they are.
 Tensor shaken(const Tensor& tensor, double share, uint64_t seed);
