@@ -61,8 +61,10 @@ std::vector<Folders> usual_folders(Component component) {
   if (component == Component::cudnn) return folders;
   folders.insert(folders.begin(), {{folder_of_module(own_module())}, "Kiln's folder"});
   folders.push_back({library_folders({environment("CUDA_PATH")}), "CUDA_PATH"});
-  folders.push_back({library_folders({environment("CONDA_PREFIX") + "/Library"}), "conda"});
-  Paths prefixes{environment("VIRTUAL_ENV"), environment("CONDA_PREFIX")};
+  const std::string conda = environment("CONDA_PREFIX");
+  // Without a prefix this would be a folder at the drive's root, where any user may make one.
+  if (!conda.empty()) folders.push_back({library_folders({conda + "/Library"}), "conda"});
+  Paths prefixes{environment("VIRTUAL_ENV"), conda};
   const auto python =
       std::ranges::find_if(path, [](const std::string& each) { return path_exists(each + "/python.exe"); });
   if (python != path.end()) prefixes.push_back(*python);
