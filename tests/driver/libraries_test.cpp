@@ -4,6 +4,7 @@
 
 #include "backend/cuda/nvrtc.h"
 #include "backend/devices.h"
+#include "core/paths.h"
 #include "core/text.h"
 #include "driver/installation.h"
 #include "support/failure.h"
@@ -118,6 +119,16 @@ TEST(Nvrtc, CompilesWithHeadersAndReportsErrors) {
   EXPECT_NE(cubin.view().find("doubler"), std::string::npos);
   EXPECT_TRUE(fails_with([&] { compile_cubin(source, {}, "sm_86"); }, {"sm_86", "twice.cuh"}));
   EXPECT_TRUE(fails_with([&] { compile_cubin(source, headers, "sm_990"); }, {"does not know sm_990", "pip install"}));
+}
+
+TEST(CudaTarget, KeepsCodeOnlyInAFolderThatIsNamed) {
+  if (std::string why; !can_compile_cuda(&why)) GTEST_SKIP() << why;
+  testing::Installation files;
+  for (const std::string& folder : {files.path("."), std::string()}) {
+    files.set("KILN_CUDA_KEEP", folder);
+    const Code code = cuda_target("sm_86")->compile_preprocessing();
+    EXPECT_EQ(path_exists(strf("{}/{}.cubin", folder, code.begin()->first)), !folder.empty());
+  }
 }
 
 TEST(CudaTarget, NamesTheArchitecturesItKnows) {

@@ -1,13 +1,12 @@
 #include "backend/cuda/queue.h"
 
 #include <algorithm>
-#include <cstdlib>
-#include <string_view>
 #include <utility>
 
 #include "backend/cuda/driver.h"
 #include "backend/cuda/generated.h"
 #include "core/error.h"
+#include "core/process.h"
 
 namespace kiln::cuda {
 namespace {
@@ -40,10 +39,7 @@ Handle make_event(void* context, unsigned flags) {
 }
 
 /// Graphs hold dependent launches from CUDA 12.3 on.
-bool may_overlap() {
-  const char* setting = std::getenv("KILN_CUDA_OVERLAP");
-  return driver_version() >= 12030 && (setting == nullptr || std::string_view(setting) != "0");
-}
+bool may_overlap() { return driver_version() >= 12030 && environment("KILN_CUDA_OVERLAP") != "0"; }
 
 struct GraphProgram final : Program {
   std::vector<std::unique_ptr<Launch>> launches;

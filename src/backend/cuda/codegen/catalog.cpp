@@ -1,7 +1,6 @@
 // The families as one Target: ranks their proposals, and compiles and loads each distinct source once.
 #include <algorithm>
 #include <atomic>
-#include <cstdlib>
 #include <mutex>
 #include <set>
 #include <thread>
@@ -16,6 +15,7 @@
 #include "core/error.h"
 #include "core/files.h"
 #include "core/paths.h"
+#include "core/process.h"
 
 namespace kiln::cuda {
 namespace {
@@ -89,8 +89,7 @@ class Catalog final : public GeneratedKernels {
  public:
   explicit Catalog(const Chip& chip) : chip_(chip), proposing_for_(chip) {
     // Lets a Hopper card try the kernels that other cards get.
-    const char* portable = std::getenv("KILN_CUDA_PORTABLE");
-    if (portable != nullptr && portable == std::string_view("1")) {
+    if (environment("KILN_CUDA_PORTABLE") == "1") {
       proposing_for_.sm = 80;
       proposing_for_.shared_bytes = std::min(chip.shared_bytes, 99 * 1024);
     }
@@ -234,9 +233,9 @@ class Catalog final : public GeneratedKernels {
   Blob code_for(const std::string& source, size_t instance = 0) {
     const std::string key = key_of(source);
     if (std::optional<Blob> known = find_code(key)) return *known;
-    const char* folder = std::getenv("KILN_CUDA_KEEP");
+    const std::string folder = environment("KILN_CUDA_KEEP");
     const auto compile = [&] { return compile_cubin(source, kernel_templates(), architecture(), instance); };
-    Blob cubin = folder != nullptr ? kept_or_compiled(strf("{}/{}", folder, key), source, compile) : compile();
+    Blob cubin = folder.empty() ? compile() : kept_or_compiled(strf("{}/{}", folder, key), source, compile);
     const std::scoped_lock lock(mutex_);
     return code_.emplace(key, std::move(cubin)).first->second;
   }
