@@ -1,11 +1,9 @@
-// The families as one Target: ranks their proposals, and compiles and loads each distinct source once.
+// The families as one Target: ranks their proposals, and turns a chosen name into a kernel.
 #include <algorithm>
-#include <atomic>
-#include <mutex>
 #include <set>
-#include <thread>
 
-#include "backend/cpu/system.h"
+#include "backend/cuda/codegen/code_store.h"
+#include "backend/cuda/codegen/comparer.h"
 #include "backend/cuda/codegen/family.h"
 #include "backend/cuda/codegen/module.h"
 #include "backend/cuda/codegen/plugin.h"
@@ -13,8 +11,6 @@
 #include "backend/cuda/codegen/writer.h"
 #include "backend/cuda/preprocessor.h"
 #include "core/error.h"
-#include "core/files.h"
-#include "core/paths.h"
 #include "core/process.h"
 
 namespace kiln::cuda {
@@ -62,32 +58,10 @@ void put_families_first(std::vector<Candidate>& ranked) {
   ranked.insert(ranked.end(), others.begin(), others.end());
 }
 
-Recipe comparison_recipe(DType dtype) {
-  constexpr int threads = 256;
-  return {
-      .entry = "kiln_compare",
-      .source = strf("#include \"types.cuh\"\n#define KERNEL extern \"C\" __global__ void kiln_compare\n"
-                     "using Stored = {};\nusing Bits = u{};\nconstexpr int threads = {};\n#include \"compare.cuh\"\n",
-                     dtype == DType::boolean ? "u8" : device_type(dtype), 8 * size_of(dtype), threads),
-      .threads = threads};
-}
-
-/// For work on the kernels: their sources and cubins stay in a folder, to be read, and to be used again.
-Blob kept_or_compiled(const std::string& stem, const std::string& source, const std::function<Blob()>& compile) {
-  if (is_plain_file(stem + ".cubin")) return Blob::copy_of(map_file(stem + ".cubin").view());
-  Blob cubin = compile();
-  for (const auto& [extension, bytes] :
-       {std::pair{".cu", std::string_view(source)}, std::pair{".cubin", cubin.view()}}) {
-    FileWriter file(stem + extension);
-    file.write(bytes);
-    file.commit();
-  }
-  return cubin;
-}
-
 class Catalog final : public GeneratedKernels {
  public:
-  explicit Catalog(const Chip& chip) : chip_(chip), proposing_for_(chip) {
+  explicit Catalog(const Chip& chip)
+      : chip_(chip), proposing_for_(chip), store_(chip.architecture()), comparer_(store_, chip.multiprocessors) {
     // Lets a Hopper card try the kernels that other cards get.
     if (environment("KILN_CUDA_PORTABLE") == "1") {
       proposing_for_.sm = 80;
@@ -135,68 +109,32 @@ class Catalog final : public GeneratedKernels {
       if (const PluginUse* use = plugin_of(choice.group->op)) {
         if (use->source.empty()) continue;
         const std::string source = plugin_source(*choice.group);
-        plugin_code(*choice.group, [&] { return code_for(source); });
-        sources.emplace(key_of(source), source);
+        plugin_code(*choice.group, [&] { return store_.code_for(source); });
+        sources.emplace(store_.key_of(source), source);
         continue;
       }
       Recipe recipe = recipe_for(choice);
-      sources.emplace(key_of(recipe.source), std::move(recipe.source));
+      sources.emplace(store_.key_of(recipe.source), std::move(recipe.source));
     }
-    std::vector<const std::string*> missing;
-    for (const auto& [key, source] : sources) {
-      if (!find_code(key)) missing.push_back(&source);
-    }
-    // Long sources are slow to compile, so they start first.
-    std::ranges::stable_sort(missing, std::greater<>(), &std::string::size);
-    compile_in_parallel(missing, log);
-    Code code;
-    for (const auto& [key, source] : sources) code[key] = code_for(source);
-    return code;
+    return store_.code_for_all(sources, log);
   }
 
-  Code compile_preprocessing() override { return {{key_of(preprocessing_source), code_for(preprocessing_source)}}; }
-
-  void adopt(const Code& code) override {
-    const std::scoped_lock lock(mutex_);
-    // Copied, so that the plan's file can be let go.
-    for (const auto& [key, cubin] : code) code_.emplace(key, Blob::copy_of(cubin.view()));
+  Code compile_preprocessing() override {
+    return {{store_.key_of(preprocessing_source), store_.code_for(preprocessing_source)}};
   }
+
+  void adopt(const Code& code) override { store_.adopt(code); }
 
   std::unique_ptr<Kernel> load(const KernelChoice& choice, Weights& weights) override {
     if (const PluginUse* use = plugin_of(choice.group->op)) return load_plugin(*choice.group, *use);
     Recipe recipe = recipe_for(choice);
     if (recipe.shared_bytes > chip_.shared_bytes) return nullptr;
-    std::shared_ptr<const Module> module = module_for(recipe);
+    std::shared_ptr<const Module> module = store_.module_for(recipe);
     return make_kernel(std::move(recipe), std::move(module), weights, chip_.sm >= 90);
   }
 
   std::optional<int64_t> first_mismatch(void* stream, const Comparison& comparison) override {
-    const Driver& api = driver();
-    const std::scoped_lock lock(comparing_);
-    const Recipe recipe = comparison_recipe(comparison.dtype);
-    std::shared_ptr<const Module>& module = comparers_[comparison.dtype];
-    if (!module) module = module_for(recipe);
-    if (!verdict_) {
-      void* address = nullptr;
-      check(api.mem_alloc(&address, sizeof(int64_t)), "allocate memory");
-      verdict_ = {address, [context = current_context()](void* memory) {
-                    const ContextScope scope(context);
-                    driver().mem_free(memory);
-                  }};
-    }
-    Comparison given = comparison;
-    void* verdict = verdict_.get();
-    std::array<void*, 7> arguments{&given.got,      &given.want,     &given.bound, &given.count,
-                                   &given.relative, &given.absolute, &verdict};
-    const LaunchConfig config{.grid = {static_cast<unsigned>(8 * chip_.multiprocessors), 1, 1},
-                              .block = {static_cast<unsigned>(recipe.threads), 1, 1},
-                              .stream = stream};
-    int64_t first = 0;
-    check(api.memset_d8_async(verdict, 0xff, sizeof(first), stream), "run a kernel");
-    check(api.launch_kernel_ex(&config, module->function(), arguments.data(), nullptr), "run a kernel");
-    check(api.memcpy_async(&first, verdict, sizeof(first), stream), "run a kernel");
-    check(api.stream_synchronize(stream), "run a kernel");
-    return first < 0 ? std::nullopt : std::optional(first);
+    return comparer_.first_mismatch(stream, comparison);
   }
 
  private:
@@ -216,72 +154,13 @@ class Catalog final : public GeneratedKernels {
       fail("{}: plugin \"{}\" asks for {} bytes of shared memory, but this GPU has {}", describe(group.origin),
            use.title(), use.shared_bytes, chip_.shared_bytes);
     }
-    const Blob cubin = code_for(plugin_source(group));
+    const Blob cubin = store_.code_for(plugin_source(group));
     return make_plugin_kernel(group, std::make_shared<const Module>(cubin, use.entry, use.shared_bytes));
   }
 
-  std::string key_of(const std::string& source) const {
-    return digest(strf("{} {} {}", architecture(), kernel_sources_digest(), source));
-  }
-
-  std::optional<Blob> find_code(const std::string& key) {
-    const std::scoped_lock lock(mutex_);
-    const auto found = code_.find(key);
-    return found == code_.end() ? std::nullopt : std::optional(found->second);
-  }
-
-  Blob code_for(const std::string& source, size_t instance = 0) {
-    const std::string key = key_of(source);
-    if (std::optional<Blob> known = find_code(key)) return *known;
-    const std::string folder = environment("KILN_CUDA_KEEP");
-    const auto compile = [&] { return compile_cubin(source, kernel_templates(), architecture(), instance); };
-    Blob cubin = folder.empty() ? compile() : kept_or_compiled(strf("{}/{}", folder, key), source, compile);
-    const std::scoped_lock lock(mutex_);
-    return code_.emplace(key, std::move(cubin)).first->second;
-  }
-
-  void compile_in_parallel(const std::vector<const std::string*>& sources, const Log& log) {
-    std::atomic<size_t> next = 0;
-    std::exception_ptr failure;
-    const size_t threads = std::min<size_t>(sources.size(), cpu::usable_cores());
-    const size_t instances = std::clamp<size_t>(std::min(threads / 3, sources.size() / 12), 1, 5);
-    const auto work = [&](size_t thread) {
-      try {
-        for (size_t i = next++; i < sources.size(); i = next++) {
-          if (thread == 0) log.progress("compiling", i, sources.size());
-          code_for(*sources[i], thread % instances);
-        }
-      } catch (...) {
-        next = sources.size();
-        const std::scoped_lock lock(mutex_);
-        if (!failure) failure = std::current_exception();
-      }
-    };
-    {
-      std::vector<std::jthread> helpers;
-      for (size_t i = 1; i < threads; ++i) helpers.emplace_back(work, i);
-      work(0);
-    }
-    if (failure) std::rethrow_exception(failure);
-    if (!sources.empty()) log.progress("compiling", sources.size(), sources.size());
-  }
-
-  std::shared_ptr<const Module> module_for(const Recipe& recipe) {
-    const Blob cubin = code_for(recipe.source);
-    const std::scoped_lock lock(mutex_);
-    std::weak_ptr<const Module>& slot = modules_[key_of(recipe.source)];
-    std::shared_ptr<const Module> module = slot.lock();
-    if (!module) slot = module = std::make_shared<const Module>(cubin, recipe.entry, recipe.shared_bytes);
-    return module;
-  }
-
   Chip chip_, proposing_for_;
-  std::mutex mutex_;
-  Code code_;
-  std::map<std::string, std::weak_ptr<const Module>> modules_;
-  std::mutex comparing_;
-  std::map<DType, std::shared_ptr<const Module>> comparers_;
-  std::shared_ptr<void> verdict_;
+  CodeStore store_;
+  Comparer comparer_;
 };
 
 }  // namespace
