@@ -41,12 +41,11 @@ std::optional<Proposal> weigh(const Site& site, const FlashTile& tile) {
   const int64_t depth = FlashTile::steps(group.operands[1]) + FlashTile::steps(group.operands[2]);
   const bool bias_by_query = group.operands.size() > 3 && !repeats_along(group.operands[3], {2});
   const int64_t registers = 36 + tile.row_blocks * (6 * depth + tile.keys * (bias_by_query ? 3 : 2) / 4);
-  const int64_t resident = std::min({(site.chip.shared_bytes + 1024) / (tile.shared_bytes(group) + 1024),
-                                     4 * (512 / round_up(registers, 8)) / tile.warps, int64_t{16}});
+  const int64_t resident = std::min(
+      {site.resident_with(tile.shared_bytes(group)), 4 * (512 / round_up(registers, 8)) / tile.warps, int64_t{16}});
   if (registers > 230 || resident == 0) return std::nullopt;
 
   // One warp's instructions for one head, with its share of the block's copies.
-  const auto real = [](int64_t count) { return static_cast<double>(count); };
   const double length = real(round_up(keys, 16));
   const double warp =
       real(tile.row_blocks) * (length * (0.8 * real(depth) + 3) + 70 * real(divide_up(keys, tile.keys))) +

@@ -94,15 +94,14 @@ std::optional<Proposal> weigh_heads(const Site& site, HeadTiling tiling) {
   const int64_t tiles = divide_up(length, tiling.keys);
   if (tiling.resident > 1 && items <= site.chip.multiprocessors * (tiling.resident - 1)) return {};
   tiling.query_slots = rounds > 1 ? 2 : 1;
-  const int64_t room = (site.chip.shared_bytes + 1024) / tiling.resident - 1024 - barrier_bytes -
-                       tiling.query_slots * tiling.query_bytes(group);
+  const int64_t room =
+      site.shared_bytes_for(tiling.resident) - barrier_bytes - tiling.query_slots * tiling.query_bytes(group);
   const int64_t wanted =
       group.operands[1].shape[2].is_constant() ? tiles * rounds : std::max<int64_t>(tiles * rounds, 2);
   tiling.stages = std::min({room / tiling.stage_bytes(group), wanted, int64_t{8}});
   if (tiling.stages < std::min<int64_t>(wanted, 2)) return {};
 
   // Cycles for one team's item: of the tensor cores, of the schedulers, and of waiting between the two.
-  const auto real = [](int64_t count) { return static_cast<double>(count); };
   const double keys = real(round_up(length, 16));
   const double multiplying = keys * real(Panels(group.operands[1]).row_bytes() + values.row_bytes()) / 64;
   const double weighing =

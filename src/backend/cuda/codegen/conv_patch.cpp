@@ -182,10 +182,8 @@ std::optional<Proposal> weigh_patch(const Site& site, const Layers& layers, cons
   if (sums > 128 || bytes > site.chip.shared_bytes || turns > (first.thin() ? 14 : 24)) return {};
   const int64_t registers =
       std::min<int64_t>(255, sums + 60 + layers.held_bytes() / 128 + (first.thin() ? 3 * turns : 0));
-  const int64_t resident =
-      std::min((site.chip.shared_bytes + 1024) / (bytes + 1024), 2048 / (tile.warps * round_up(registers, 8)));
+  const int64_t resident = std::min(site.resident_with(bytes), 2048 / (tile.warps * round_up(registers, 8)));
 
-  const auto real = [](int64_t count) { return static_cast<double>(count); };
   const auto layer_cycles = [&](const Layer& layer, int64_t pixels, int64_t batches) {
     const double columns = real(layer.tile_columns());
     // Each step reads its pixels, and each warp its weights, from shared memory at 128 bytes a cycle.

@@ -91,7 +91,6 @@ std::vector<Proposal> propose_excite(const Site& site) {
   const Excitation& problem = *found;
   const View& input = site.group.earlier[0].operands[0];
   const int64_t length = site(count_along(input, problem.pixel_axes));
-  const auto real = [](int64_t count) { return static_cast<double>(count); };
   std::vector<Proposal> proposals;
   for (const int64_t threads : {256, 512, 1024}) {
     for (int64_t split = 1; split <= (site.chip.sm >= 90 ? 8 : 1); split *= 2) {

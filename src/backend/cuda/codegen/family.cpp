@@ -6,6 +6,12 @@
 #include "core/error.h"
 
 namespace kiln::cuda {
+namespace {
+
+/// What each block also takes of its multiprocessor's shared memory, for the system.
+constexpr int64_t reserved_shared_bytes = 1024;
+
+}  // namespace
 
 Settings Settings::parse(std::string_view text) {
   Settings settings;
@@ -59,6 +65,14 @@ double Site::epilogue_cost() const {
 
 double Site::seconds_in_waves(int64_t blocks, double cycles) const {
   return static_cast<double>(divide_up(blocks, chip.multiprocessors)) * cycles / clock;
+}
+
+int64_t Site::resident_with(int64_t shared_bytes) const {
+  return (chip.shared_bytes + reserved_shared_bytes) / (shared_bytes + reserved_shared_bytes);
+}
+
+int64_t Site::shared_bytes_for(int64_t resident) const {
+  return (chip.shared_bytes + reserved_shared_bytes) / resident - reserved_shared_bytes;
 }
 
 }  // namespace kiln::cuda

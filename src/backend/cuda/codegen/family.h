@@ -51,6 +51,10 @@ struct Site {
   double epilogue_cost() const;
   /// What `blocks` equal blocks of `cycles` each take, if a multiprocessor runs them one after the other.
   double seconds_in_waves(int64_t blocks, double cycles) const;
+  /// How many blocks with so much shared memory fit on a multiprocessor.
+  int64_t resident_with(int64_t shared_bytes) const;
+  /// The shared memory that each of `resident` blocks may have.
+  int64_t shared_bytes_for(int64_t resident) const;
 };
 
 struct Family {
@@ -73,5 +77,6 @@ extern const Family mapped_family, summed_family, followed_family, paired_family
 
 constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
+constexpr double real(int64_t count) { return static_cast<double>(count); }
 
 }  // namespace kiln::cuda

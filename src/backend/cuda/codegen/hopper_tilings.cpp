@@ -74,7 +74,6 @@ struct Tiling {
 
 /// The numbers are a least-squares fit to 2,600 timings of real layers on an H100.
 double estimate(const Site& site, const HopperProduct& product, const Tiling& tiling) {
-  const auto real = [](int64_t count) { return static_cast<double>(count); };
   const int64_t processors = std::min<int64_t>(site.chip.multiprocessors, tiling.most_blocks(product, site.chip));
   const double rounds = real(divide_up(site(tiling.tiles(product)) * tiling.split, processors));
   const double steps = real(divide_up(tiling.steps(product), tiling.split));
@@ -168,8 +167,7 @@ std::vector<Proposal> propose_tilings(const Site& site) {
   std::vector<Proposal> proposals;
   for (Tiling tiling : tilings(site, *product)) {
     const int64_t stage_bytes = tiling.stage_bytes(*product);
-    // Each block also takes 1 KB of the multiprocessor's shared memory for the system.
-    const int64_t room = (site.chip.shared_bytes + 1024) / tiling.resident - 1024 - tiling.other_bytes(*product);
+    const int64_t room = site.shared_bytes_for(tiling.resident) - tiling.other_bytes(*product);
     const int64_t rounds = divide_up(site(tiling.tiles(*product)), tiling.most_blocks(*product, site.chip));
     const int64_t wanted = std::max({int64_t{2}, divide_up(tiling.steps(*product), tiling.split) * rounds,
                                      tiling.exchanges_in_ring() ? divide_up(tiling.exchange_bytes(), stage_bytes) : 0});
