@@ -45,11 +45,18 @@ Ints memory_order(const View& view) {
   return axes;
 }
 
+Ints in_memory_order(const View& view, const Ints& axes) {
+  const Ints order = memory_order(view);
+  return without(order, without(order, axes));
+}
+
 Dim count_along(const View& view, const Ints& axes) { return product(with_axes(view, axes).shape); }
 
 bool repeats_along(const View& view, const Ints& axes) {
   return std::ranges::all_of(merged_axes(view, axes), [](const Extent& extent) { return extent.stride == 0; });
 }
+
+bool is_column_extra(const View& extra, const Ints& rows) { return extra.constant && repeats_along(extra, rows); }
 
 int64_t adjacent_run(const View& view, const Ints& columns, int64_t longest) {
   std::vector<Extent> others = merged_axes(view, columns);
@@ -66,6 +73,10 @@ int64_t adjacent_run(const View& view, const Ints& columns, int64_t longest) {
     if (length.multiple_of(run) && offset_alignment(view) >= bytes && std::ranges::all_of(others, aligned)) return run;
   }
   return 1;
+}
+
+int64_t load_width(const View& view, const Ints& columns) {
+  return std::min(adjacent_run(view, columns), per_load(view.dtype));
 }
 
 bool coincide(const View& a, const View& b) {

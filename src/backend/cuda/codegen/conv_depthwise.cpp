@@ -16,8 +16,7 @@ std::vector<Proposal> propose_depthwise(const Site& site) {
   const Conv* conv = planar_conv(group);
   if (conv == nullptr || group.operands[1].shape[1] != 1 || group.output.shape[1] != conv->groups) return {};
   const int64_t taps = element_count(conv->window.size);
-  const int64_t run = std::min<int64_t>(adjacent_run(group.operands[0], {1}),
-                                        16 / static_cast<int64_t>(size_of(group.operands[0].dtype)));
+  const int64_t run = load_width(group.operands[0], {1});
   std::vector<Proposal> proposals;
   for (int64_t lanes = run; lanes >= 1 && (lanes >= 2 || proposals.empty()); lanes /= 2) {
     if (taps * lanes > 128) continue;

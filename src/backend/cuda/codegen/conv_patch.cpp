@@ -75,7 +75,7 @@ std::optional<Layers> Layers::of(const Group& group) {
   }
   const Group& link = group.earlier[0];
   const std::optional<Layer> lead = Layer::of(link, true);
-  const auto by_column = [](const View& extra) { return extra.constant && repeats_along(extra, {0, 2, 3}); };
+  const auto by_column = [](const View& extra) { return is_column_extra(extra, {0, 2, 3}); };
   if (!lead || !link.transient || !coincide(link.output, group.operands[0]) ||
       link.output.dtype != link.operands[1].dtype || lead->columns % 8 != 0 ||
       !std::ranges::all_of(link.extras, by_column) || link.epilogue.dtype() == DType::f64) {

@@ -44,7 +44,7 @@ struct Excitation {
     if (!reads_rows_of(*squeeze, mean, images, channels) ||
         !reads_rows_of(*excite, middle, images, squeeze->columns.value()))
       return {};
-    const auto by_column = [&](const View& extra) { return extra.constant && repeats_along(extra, squeeze->row_axes); };
+    const auto by_column = [&](const View& extra) { return is_column_extra(extra, squeeze->row_axes); };
     const auto is_inner = [&](const View& extra) { return chain.writer_of(extra) != nullptr; };
     const auto by_image = [](const View& output) {
       return output.shape[0] == 1 || output.strides[0] == count_along(output, axes_between(1, output.rank()));
@@ -54,14 +54,8 @@ struct Excitation {
         middle.output.dtype == DType::f64) {
       return {};
     }
-    const Ints order = memory_order(input);
-    return Excitation{without(order, without(order, reduced)),
-                      kept[1],
-                      channels,
-                      squeeze->columns.value(),
-                      excite->columns.value(),
-                      *squeeze,
-                      *excite};
+    return Excitation{in_memory_order(input, reduced), kept[1],  channels, squeeze->columns.value(),
+                      excite->columns.value(),         *squeeze, *excite};
   }
 };
 

@@ -69,7 +69,7 @@ std::optional<HopperProduct> single_product(const Group& chain, const Group& lin
     if (!suits_im2col(*term.window)) return {};
   }
   View& view = term.input.view;
-  const int64_t run = 16 / static_cast<int64_t>(size_of(*element));
+  const int64_t run = per_load(*element);
   if (adjacent_run(view, product->left.columns, run) < run) return {};
   const std::vector<Extent> rows = merged_axes(view, product->row_axes);
   if (std::ranges::any_of(rows, [](const Extent& row) { return !provably_at_most(1, row.stride); })) return {};

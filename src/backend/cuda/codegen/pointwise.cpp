@@ -217,8 +217,7 @@ std::vector<Proposal> propose_vectors(const Site& site) {
   const Split split = split_axes(group);
   const double ideal = Site::launch_seconds + site.memory_seconds();
   const int64_t columns = site(count_along(group.output, split.columns));
-  const int64_t natural =
-      std::min<int64_t>(widest(group, split), 16 / static_cast<int64_t>(size_of(group.output.dtype)));
+  const int64_t natural = std::min(widest(group, split), per_load(group.output.dtype));
   std::vector<Proposal> proposals;
   const auto add = [&](int64_t width, bool rows_first, double slowdown) {
     proposals.push_back({{{"width", width}, {"rows_first", rows_first ? 1 : 0}}, ideal * slowdown});

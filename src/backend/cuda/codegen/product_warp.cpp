@@ -70,7 +70,7 @@ std::vector<Proposal> propose_mma(const Site& site) {
   const std::optional<DType> element = product ? multiplied_type(site.group) : std::nullopt;
   if (!product || !element) return {};
   const bool exact = is_exact(site.group, *element);
-  const int64_t per_chunk = 16 / static_cast<int64_t>(size_of(*element));
+  const int64_t per_chunk = per_load(*element);
   const double gathering = product->left_run(site.group) >= per_chunk ? 1 : 4;
   std::vector<Proposal> proposals;
   for (const WarpTile& tile : warp_tiles) {

@@ -21,8 +21,7 @@ std::optional<Ints> reduced_axes(const Group& group) {
   } else {
     return std::nullopt;
   }
-  const Ints order = memory_order(group.operands[0]);
-  return without(order, without(order, axes));
+  return in_memory_order(group.operands[0], axes);
 }
 
 Recipe write_lanes(const Group& group, KernelWriter::Scope scope, int64_t team, int64_t width, int64_t kept) {
@@ -58,7 +57,7 @@ std::vector<Proposal> propose_teams(const Site& site) {
   const View& input = site.group.operands[0];
   const int64_t length = site(count_along(input, *axes));
   const int64_t rows = site(product(input.shape)) / std::max<int64_t>(length, 1);
-  const int64_t width = std::min<int64_t>(adjacent_run(input, *axes), 16 / static_cast<int64_t>(size_of(input.dtype)));
+  const int64_t width = load_width(input, *axes);
   const bool adjacent = !axes->empty() && input.strides[axes->back()] == 1;
   std::vector<Proposal> proposals;
   for (int64_t team = 1; team <= 1024; team *= 2) {
@@ -90,15 +89,11 @@ std::optional<int64_t> across_axis(const Group& group) {
   return adjacent_run(group.operands[0], {order.back()}) >= 4 ? std::optional(order.back()) : std::nullopt;
 }
 
-int64_t across_width(const View& input, int64_t axis) {
-  return std::min<int64_t>(adjacent_run(input, {axis}), 16 / static_cast<int64_t>(size_of(input.dtype)));
-}
-
 std::vector<Proposal> propose_across(const Site& site) {
   const std::optional<int64_t> axis = across_axis(site.group);
   if (!axis) return {};
   const View& input = site.group.operands[0];
-  const int64_t vectors = site(input.shape[*axis]) / across_width(input, *axis);
+  const int64_t vectors = site(input.shape[*axis]) / load_width(input, {*axis});
   const int64_t length = site(count_along(input, reduced_axes(site.group).value_or(Ints{})));
   const int64_t rows = site(product(site.group.output.shape)) / std::max<int64_t>(site(input.shape[*axis]), 1);
   std::vector<Proposal> proposals;
@@ -125,7 +120,7 @@ Recipe write_across(const Group& group, const Chip& /*chip*/, const Settings& se
   const int64_t axis = across_axis(group).value_or(0);
   const Ints reduced = reduced_axes(group).value_or(Ints{});
   const Ints rows = without(without(memory_order(input), reduced), {axis});
-  const int64_t width = across_width(input, axis);
+  const int64_t width = load_width(input, {axis});
   KernelWriter out(group, KernelWriter::Scope::guarded);
   out.constants({{"kind", static_cast<int64_t>(std::get<Reduce>(group.op).kind)},
                  {"width", width},

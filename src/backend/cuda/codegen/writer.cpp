@@ -19,8 +19,6 @@ Dim span(const View& view) {
   return total;
 }
 
-bool is_column_extra(const View& extra, const Ints& rows) { return extra.constant && repeats_along(extra, rows); }
-
 }  // namespace
 
 Operand operand_of(const Group& chain, const Group& link, size_t number) {
