@@ -115,13 +115,8 @@ struct GraphUpdateReport {
   X(module_load_data, cuModuleLoadData, void** module, const void* image) \
   X(module_unload, cuModuleUnload, void* module) \
   X(module_get_function, cuModuleGetFunction, void** function, void* module, const char* name) \
-  X(func_get_attribute, cuFuncGetAttribute, int* value, FunctionAttribute attribute, void* function) \
   X(func_set_attribute, cuFuncSetAttribute, void* function, FunctionAttribute attribute, int value) \
   X(launch_kernel_ex, cuLaunchKernelEx, const LaunchConfig* config, void* function, void** arguments, void** extra) \
-  X(occupancy_max_active_blocks, cuOccupancyMaxActiveBlocksPerMultiprocessor, int* blocks, void* function, \
-    int threads, size_t shared_bytes) \
-  X(occupancy_max_active_clusters, cuOccupancyMaxActiveClusters, int* clusters, void* function, \
-    const LaunchConfig* config) \
   X(tensor_map_encode_tiled, cuTensorMapEncodeTiled, TensorMap* map, TensorMap::Element element, uint32_t rank, \
     void* address, const uint64_t* sizes, const uint64_t* byte_strides, const uint32_t* box, \
     const uint32_t* element_strides, TensorMap::Interleave interleave, TensorMap::Swizzle swizzle, \
