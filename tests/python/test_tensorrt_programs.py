@@ -85,10 +85,21 @@ def test_tensors_by_name_and_a_plugin_in_another_process(program):
         np.testing.assert_allclose(np.fromfile("out.raw", np.float32).reshape(-1, 6), wanted, atol=2e-2)
 
 
+def test_a_plugin_gets_a_clone_for_each_thread_and_for_greater_shapes():
+    folders = [f"-I{ROOT / folder}" for folder in ("include", "include/kiln/compat", "tests/compat")]
+    flags = ["-std=c++11", "-pthread", "-DKILN_TENSORRT_MAJOR=8", "-o", "adapter"]
+    subprocess.run(["g++", ROOT / "tests/compat/adapter.cpp", *folders, *flags], check=True)
+    *runs, refusal = subprocess.check_output(["./adapter"], text=True).splitlines()
+    assert runs == [f"clone {clone} has room for {size}" for clone, size in [(1, 2), (2, 5), (2, 5), (3, 3)]]
+    assert "int64" in refusal
+
+
 def test_failures_reach_the_logger(program):
     message = program("tensors_10", "build", dense_model(repeat()), "m.plan", status=1)
     assert "head/repeat" in message
     assert "createPlugin" in message
+    later = dense_model(repeat(times=2, plugin_version="2"))
+    assert "version 2" in program("tensors_10", "build", later, "m.plan", status=1)
     integers = dense_model(repeat(times=2), dtype=np.int32)
     assert "supportsFormatCombination" in program("tensors_10", "build", integers, "m.plan", status=1)
     fixed = save_model(Path("fixed.onnx"), [helper.make_node("Relu", ["x"], ["y"])], {"x": [1, 4]}, ["y"])

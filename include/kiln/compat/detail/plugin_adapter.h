@@ -7,6 +7,7 @@
 #include <deque>
 #include <map>
 #include <mutex>
+#include <thread>
 
 #include "../NvInferRuntimePlugin.h"
 #include "kiln/plugin.h"
@@ -69,9 +70,21 @@ class Fields {
   std::vector<PluginField> fields_;
 };
 
+/// Kiln keeps one creator of each name, so a node may ask for a version that a later one has displaced.
+inline void check_version(const IPluginCreator& creator, const kiln_plugin_node& node) {
+  for (const kiln_attribute* each = node.attributes; each != node.attributes + node.attribute_count; ++each) {
+    if (each->kind != KILN_TEXT || std::strcmp(each->name, "plugin_version") != 0) continue;
+    const std::string wanted(static_cast<const char*>(each->data), each->bytes);
+    if (wanted == creator.getPluginVersion()) continue;
+    throw std::runtime_error("the node asks for version " + wanted + ", but the creator has version " +
+                             creator.getPluginVersion() + "; register that one last");
+  }
+}
+
 /// A plugin may keep pointers into its fields.
 struct CreatedPlugin {
   CreatedPlugin(IPluginCreator& creator, const kiln_plugin_node& node) : fields(creator, node) {
+    check_version(creator, node);
     const PluginFieldCollection collection = fields.collection();
     // No other kind of plugin can be compiled with these headers.
     plugin.reset(static_cast<IPluginV2DynamicExt*>(creator.createPlugin(node.name, &collection)));
@@ -147,6 +160,8 @@ inline void infer_outputs(IPluginV2DynamicExt& plugin, kiln_plugin_rule& rule) {
   for (const kiln_plugin_type* input = rule.inputs; input != rule.inputs + rule.node->input_count; ++input) {
     if (input->rank < 0) continue;
     if (input->rank > Dims::MAX_DIMS) throw std::runtime_error("an input has more axes than Dims can hold");
+    if (KILN_TENSORRT_MAJOR < 10 && input->dtype == KILN_I64)
+      throw std::runtime_error("an input is int64, which TensorRT 8 passes as int32; cast it in the model");
     DimsExprs shape{input->rank, {}};
     for (int32_t axis = 0; axis < input->rank; ++axis) shape.d[axis] = builder.of(input->shape[axis]);
     shapes.push_back(shape);
@@ -175,14 +190,8 @@ inline void infer_outputs(IPluginV2DynamicExt& plugin, kiln_plugin_rule& rule) {
 /// A clone with a workspace, for one stream at a time.
 class PluginRunner {
  public:
-  explicit PluginRunner(const IPluginV2DynamicExt& original) : plugin_(original.clone()) {
-    if (!plugin_) throw std::runtime_error("clone returned null");
-  }
-  ~PluginRunner() {
-    if (!initialized_) return;
-    plugin_->detachFromContext();
-    plugin_->terminate();
-  }
+  explicit PluginRunner(const IPluginV2DynamicExt& original) : original_(original) {}
+  ~PluginRunner() { stop(); }
 
   void run(const kiln_plugin_call& call) {
     const std::lock_guard<std::mutex> lock(mutex_);
@@ -197,21 +206,23 @@ class PluginRunner {
     std::for_each(call.inputs, call.inputs + call.node->input_count, add);
     const auto inputs = static_cast<int32_t>(descs.size());
     std::for_each(call.outputs, call.outputs + call.node->output_count, add);
-    configure(descs, inputs);
+    const auto stream = static_cast<cudaStream_t>(call.stream);
+    configure(descs, inputs, stream);
     const int32_t status = plugin_->enqueue(descs.data(), descs.data() + inputs, data.data(), data.data() + inputs,
-                                            workspace_.get(), static_cast<cudaStream_t>(call.stream));
+                                            workspace_.get(), stream);
     if (status != 0) throw std::runtime_error("enqueue returned " + std::to_string(status));
   }
 
  private:
-  void configure(const std::vector<PluginTensorDesc>& descs, int32_t inputs) {
+  void configure(const std::vector<PluginTensorDesc>& descs, int32_t inputs, cudaStream_t stream) {
     std::vector<std::vector<int64_t>> shapes;
-    std::vector<DynamicPluginTensorDesc> ranges;
-    for (const PluginTensorDesc& desc : descs) {
-      shapes.push_back(sizes_of(desc.dims));
-      ranges.push_back({desc, desc.dims, desc.dims, desc.dims});
-    }
+    for (const PluginTensorDesc& desc : descs) shapes.push_back(sizes_of(desc.dims));
     if (shapes == configured_) return;
+    configured_.clear();
+    // A plugin may allocate once, for the `max` that it first sees, and Kiln knows only the shapes so far.
+    if (raise_greatest(descs) || !initialized_) start_afresh(stream);
+    std::vector<DynamicPluginTensorDesc> ranges;
+    for (const PluginTensorDesc& desc : descs) ranges.push_back({desc, desc.dims, greatest_[ranges.size()], desc.dims});
     const int32_t outputs = static_cast<int32_t>(descs.size()) - inputs;
     plugin_->configurePlugin(ranges.data(), inputs, ranges.data() + inputs, outputs);
     if (!initialized_) {
@@ -223,6 +234,36 @@ class PluginRunner {
     configured_ = shapes;
   }
 
+  /// Returns whether any size is greater than ever before.
+  bool raise_greatest(const std::vector<PluginTensorDesc>& descs) {
+    bool raised = false;
+    greatest_.resize(descs.size());
+    for (size_t i = 0; i < descs.size(); ++i) {
+      const Dims& dims = descs[i].dims;
+      greatest_[i].nbDims = dims.nbDims;
+      for (int32_t axis = 0; axis < dims.nbDims; ++axis) {
+        if (dims.d[axis] <= greatest_[i].d[axis]) continue;
+        greatest_[i].d[axis] = dims.d[axis];
+        raised = true;
+      }
+    }
+    return raised;
+  }
+
+  void start_afresh(cudaStream_t stream) {
+    if (initialized_) cudaStreamSynchronize(stream);
+    stop();
+    plugin_.reset(original_.clone());
+    if (!plugin_) throw std::runtime_error("clone returned null");
+  }
+
+  void stop() {
+    if (!initialized_) return;
+    initialized_ = false;
+    plugin_->detachFromContext();
+    plugin_->terminate();
+  }
+
   void reserve(size_t bytes) {
     if (bytes <= workspace_bytes_) return;
     void* memory = nullptr;
@@ -231,9 +272,11 @@ class PluginRunner {
     workspace_bytes_ = bytes;
   }
 
+  const IPluginV2DynamicExt& original_;
   std::mutex mutex_;
   OwnedPlugin plugin_;
   bool initialized_ = false;
+  std::vector<Dims> greatest_;
   std::vector<std::vector<int64_t>> configured_;
   std::shared_ptr<void> workspace_;
   size_t workspace_bytes_ = 0;
@@ -245,16 +288,21 @@ class PluginState {
   PluginState(IPluginCreator& creator, const kiln_plugin_node& node) : created_(creator, node) {}
 
   PluginRunner& runner_for(void* stream) {
+    // These handles name another stream in each thread; null does in code compiled with --default-stream per-thread.
+    const bool of_thread = stream == nullptr || stream == cudaStreamPerThread;
+    const Stream key(stream, of_thread ? std::this_thread::get_id() : std::thread::id());
     const std::lock_guard<std::mutex> lock(mutex_);
-    std::unique_ptr<PluginRunner>& runner = runners_[stream];
+    std::unique_ptr<PluginRunner>& runner = runners_[key];
     if (!runner) runner.reset(new PluginRunner(*created_.plugin));  // NOLINT(modernize-make-unique): C++11 lacks it.
     return *runner;
   }
 
  private:
+  using Stream = std::pair<void*, std::thread::id>;
+
   CreatedPlugin created_;
   std::mutex mutex_;
-  std::map<void*, std::unique_ptr<PluginRunner>> runners_;
+  std::map<Stream, std::unique_ptr<PluginRunner>> runners_;
 };
 
 template <class Work>
