@@ -47,7 +47,7 @@ void read_input_files(Text text, Flags& flags) {
 
 void read_percentiles(Text text, Flags& flags) {
   flags.percentiles.clear();
-  for (Text each : items_in(text)) flags.percentiles.push_back(number_in(each, 0, 100));
+  for (const std::string_view each : api::parts_of(text, ",")) flags.percentiles.push_back(number_in(each, 0, 100));
 }
 
 void read_device(Text text, Flags& flags) {

@@ -10,6 +10,26 @@ namespace {
 
 bool is_quote(char letter) { return letter == '\'' || letter == '"'; }
 
+/// Commas inside quotes do not count.
+std::vector<std::string> quoted_items(std::string_view text) {
+  std::vector<std::string> items(1);
+  char quote = 0;
+  for (const char letter : text) {
+    if (letter == ',' && quote == 0) {
+      items.emplace_back();
+      continue;
+    }
+    if (letter == quote) {
+      quote = 0;
+    } else if (is_quote(letter) && items.back().empty()) {
+      quote = letter;
+    }
+    items.back() += letter;
+  }
+  std::erase(items, "");
+  return items;
+}
+
 /// As in "input:C:\data\x.raw".
 bool follows_a_drive(const std::string& item, size_t colon) {
   return colon >= 3 && item[colon - 2] == ':' && std::isalpha(static_cast<unsigned char>(item[colon - 1])) != 0 &&
@@ -50,28 +70,9 @@ size_t bytes_in(std::string_view text) {
   return static_cast<size_t>(std::ldexp(number_in(text.substr(0, start), 0, std::ldexp(1, 52 - bits)), bits));
 }
 
-std::vector<std::string> items_in(std::string_view text, char separator) {
-  std::vector<std::string> items(1);
-  char quote = 0;
-  for (const char letter : text) {
-    if (letter == separator && quote == 0) {
-      items.emplace_back();
-      continue;
-    }
-    if (letter == quote) {
-      quote = 0;
-    } else if (is_quote(letter) && items.back().empty()) {
-      quote = letter;
-    }
-    items.back() += letter;
-  }
-  std::erase(items, "");
-  return items;
-}
-
 std::vector<std::pair<std::string, std::string>> pairs_in(std::string_view text) {
   std::vector<std::pair<std::string, std::string>> pairs;
-  for (const std::string& item : items_in(text)) pairs.push_back(name_and_value(item));
+  for (const std::string& item : quoted_items(text)) pairs.push_back(name_and_value(item));
   return pairs;
 }
 
@@ -80,7 +81,7 @@ ShapeList shapes_in(std::string_view text) {
   for (const auto& [name, sizes] : pairs_in(text)) {
     Ints& shape = shapes[name] = {};
     if (sizes == "scalar") continue;
-    for (const std::string& size : items_in(sizes, 'x')) shape.push_back(count_in(size, 0, any_size.greatest));
+    for (const std::string_view size : api::parts_of(sizes, "x")) shape.push_back(count_in(size, 0, any_size.greatest));
   }
   return shapes;
 }
@@ -92,8 +93,8 @@ std::vector<PortFormat> formats_in(std::string_view text) {
   std::vector<PortFormat> formats;
   for (const auto& [type, layouts] : pairs_in(text)) {
     if (!types.contains(type)) fail("Kiln has no type \"{}\"", type);
-    const std::vector<std::string> choices = items_in(layouts, '+');
-    const auto found = std::ranges::find_if(choices, [](const std::string& x) { return x == "chw" || x == "hwc"; });
+    const std::vector<std::string_view> choices = api::parts_of(layouts, "+");
+    const auto found = std::ranges::find_if(choices, [](std::string_view x) { return x == "chw" || x == "hwc"; });
     if (found == choices.end()) fail("Kiln has no padded layout such as \"{}\"; give chw or hwc", layouts);
     formats.push_back({types.at(type), *found == "hwc"});
   }

@@ -14,8 +14,6 @@ double number_in(std::string_view text, double least, double greatest);
 int64_t count_in(std::string_view text, int64_t least, int64_t greatest);
 /// "512", which counts MiB, or with B, K, M or G.
 size_t bytes_in(std::string_view text);
-/// Separators inside quotes do not count.
-std::vector<std::string> items_in(std::string_view text, char separator = ',');
 /// "a:1,'b:0':2". A name ends at its closing quote, or else at the last colon that follows no drive's letter.
 std::vector<std::pair<std::string, std::string>> pairs_in(std::string_view text);
 /// "a:8x3x224x224,b:scalar".

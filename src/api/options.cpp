@@ -12,16 +12,6 @@
 namespace kiln::api {
 namespace {
 
-std::vector<std::string_view> parts_of(std::string_view text, std::string_view separators) {
-  std::vector<std::string_view> parts;
-  for (size_t start = 0; !text.empty() && start <= text.size();) {
-    const size_t end = std::min(text.find_first_of(separators, start), text.size());
-    parts.push_back(text.substr(start, end - start));
-    start = end + 1;
-  }
-  return parts;
-}
-
 [[noreturn]] void fail_form(const Option& option, std::string_view text) {
   fail("--{} takes a value of the form {}, not \"{}\"", option.name, option.form, text);
 }
@@ -208,6 +198,16 @@ constexpr std::array option_table = std::to_array<Option>({
 });
 
 }  // namespace
+
+std::vector<std::string_view> parts_of(std::string_view text, std::string_view separators) {
+  std::vector<std::string_view> parts;
+  for (size_t start = 0; !text.empty() && start <= text.size();) {
+    const size_t end = std::min(text.find_first_of(separators, start), text.size());
+    parts.push_back(text.substr(start, end - start));
+    start = end + 1;
+  }
+  return parts;
+}
 
 std::span<const Option> all_options() { return option_table; }
 

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "compile/build.h"
 #include "image/preprocess.h"
@@ -30,6 +31,9 @@ struct Option {
   /// Fails if the text is no value for this option.
   void (*read)(const Option& option, const std::string& text, BuildRequest& request);
 };
+
+/// Empty parts are kept, but an empty text has none.
+std::vector<std::string_view> parts_of(std::string_view text, std::string_view separators);
 
 std::span<const Option> all_options();
 /// Null if there is none of that name.

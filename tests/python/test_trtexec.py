@@ -172,6 +172,7 @@ def test_a_link_named_trtexec_is_that_command(kiln):
         ("--saveEngine m.plan", ["--saveEngine=FILE"]),
         ("--stronglyTyped --fp16", ["--stronglyTyped"]),
         ("--shapes=y:1x3x4x4", ["--shapes", '"y"', '"x"']),
+        ("--shapes=x:1x3xx4x4", ["--shapes", "give a number"]),
         ("--optShapes=x:1x3", ["--optShapes", "2 axes"]),
         ("--minShapes=x:2x3x4x4 --optShapes=x:1x3x4x4", ["axis 0", "ascend"]),
         ("--minShapes=x:1x1x4x4 --optShapes=x:1x3x4x4", ["axis 1", "fixes it"]),
