@@ -1,9 +1,14 @@
+#include <algorithm>
+
 #include "../console.h"
+#include "../numpy.h"
 #include "../profile.h"
 #include "../providers.h"
 #include "building.h"
 #include "core/files.h"
+#include "core/paths.h"
 #include "results.h"
+#include "runtime/scheduling.h"
 
 namespace kiln::cli {
 namespace trtexec {
@@ -21,9 +26,25 @@ void export_to(const std::string& path, const Json& json) {
   file.commit();
 }
 
+/// The size of a raw file settles one open axis. With more, it has the shape that the plan was tuned for.
+void add_raw_shapes(const PlanData& plan, const Options& options, ShapeList& shapes) {
+  Bindings usual;
+  for (const auto& [name, range] : runtime::dim_ranges(*plan.graph, plan.options)) usual[name] = range.usual;
+  for (const Port& port : api::inputs_of(*plan.graph)) {
+    if (std::ranges::count(port.type.shape, false, &Dim::is_constant) < 2) continue;
+    for (const std::string& given : options.input_files) {
+      if (!given.starts_with(port.name + '=')) continue;
+      const std::string path = given.substr(port.name.size() + 1);
+      if (is_plain_file(path) && !looks_like_npy(map_file(path).view()) && !starts_as_a_picture(path))
+        shapes.emplace(port.name, evaluate(port.type.shape, usual));
+    }
+  }
+}
+
 void infer(PlanData plan, const Flags& flags, const Log& log) {
   Options options = flags.options;
   options.request.import.shapes = resolved_shapes(flags.shapes, api::inputs_of(*plan.graph), "--shapes");
+  add_raw_shapes(plan, flags.options, options.request.import.shapes);
   std::string& device = options.request.settings.device.device;
   if (device == "auto" && flags.load_engine.empty()) device = plan.tunings.at(0).kind;  // The build has said so.
   const Prepared ready = prepare(std::move(plan), options, log);

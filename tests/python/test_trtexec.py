@@ -57,6 +57,12 @@ def test_a_script_builds_and_then_runs_another_shape(trtexec, model, device):
     assert "batch" in trtexec("--loadEngine=m.plan", "--shapes=x:5x3x4x4", device=device, status=2).stderr
 
 
+def test_raw_inputs_have_the_tuned_shape_unless_another_is_given(trtexec, model):
+    inputs = conv_inputs(2, 9, 7)
+    trtexec(f"--onnx={model}", *RANGE, loading(inputs), "--exportOutput=out.json")
+    assert_same(exported(), expected(model, inputs))
+
+
 def test_the_summary_agrees_with_the_exported_times(trtexec, device):
     flags = ("--iterations=6", "--streams=2", "--avgRuns=4", "--exportTimes=times.json")
     text = trtexec(f"--onnx={DIGITS}", *flags, device=device).stdout
