@@ -12,12 +12,6 @@ namespace {
 constexpr size_t classes_shown = 5;
 constexpr int64_t values_shown = 8, most_values_listed = 4096;
 
-Json element_json(const Tensor& tensor, int64_t index) {
-  if (is_floating(tensor.dtype())) return tensor.real_at(index);
-  if (tensor.dtype() == DType::u64) return static_cast<uint64_t>(tensor.integer_at(index));
-  return tensor.integer_at(index);
-}
-
 std::string first_values(const Tensor& tensor) {
   std::string text;
   for (int64_t i = 0; i < std::min(tensor.count(), values_shown); ++i) {
@@ -33,6 +27,12 @@ bool fits_detector(const Port& port, size_t classes) {
 }
 
 }  // namespace
+
+Json element_json(const Tensor& tensor, int64_t index) {
+  if (is_floating(tensor.dtype())) return tensor.real_at(index);
+  if (tensor.dtype() == DType::u64) return static_cast<uint64_t>(tensor.integer_at(index));
+  return tensor.integer_at(index);
+}
 
 void check_labels(const std::string& file, size_t count, const std::vector<Port>& outputs) {
   const auto is_labelled = [&](const Port& port) {

@@ -11,6 +11,8 @@ namespace kiln::cli {
 
 using Labels = std::vector<std::string>;
 
+Json element_json(const Tensor& tensor, int64_t index);
+
 /// Fails unless an output has a class for each label.
 void check_labels(const std::string& file, size_t count, const std::vector<Port>& outputs);
 

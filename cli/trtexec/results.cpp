@@ -8,6 +8,7 @@
 #include <ranges>
 #include <span>
 
+#include "../answers.h"
 #include "../console.h"
 #include "../names.h"
 #include "../profile.h"
@@ -39,12 +40,6 @@ void print_spread(std::string_view title, const std::vector<Query>& queries, con
   for (const double each : percentiles)
     line += strf(", percentile({}%) = {} ms", each, decimal(percentile_of(times, each / 100)));
   inform(line);
-}
-
-Json element_json(const Tensor& tensor, int64_t index) {
-  if (is_floating(tensor.dtype())) return tensor.real_at(index);
-  const int64_t bits = tensor.integer_at(index);
-  return tensor.dtype() == DType::u64 ? Json(static_cast<uint64_t>(bits)) : Json(bits);
 }
 
 }  // namespace
