@@ -1,8 +1,8 @@
 #include "commands.h"
 #include "console.h"
+#include "destinations.h"
 #include "inspect_plan.h"
 #include "json.h"
-#include "prepare.h"
 
 namespace kiln::cli {
 

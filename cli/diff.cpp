@@ -6,6 +6,7 @@
 #include "console.h"
 #include "core/files.h"
 #include "core/paths.h"
+#include "destinations.h"
 #include "diagnose/pixels.h"
 #include "diagnose/reduction.h"
 #include "diff_report.h"
@@ -71,9 +72,7 @@ bool write_reduced(const Options& options, const ModelSource& source, const diag
     return false;
   }
   write_npz(inputs_file_for(options.reduce_file), {reduced->inputs.begin(), reduced->inputs.end()});
-  FileWriter file(options.reduce_file);
-  file.write(reduced->model);
-  file.commit();
+  write_whole_file(options.reduce_file, reduced->model);
   log.info(strf("{} has {} node{}, and shows the fault on {}", options.reduce_file, reduced->nodes,
                 reduced->nodes == 1 ? "" : "s", inputs_file_for(options.reduce_file)));
   return true;

@@ -9,7 +9,7 @@
 #include <cstring>
 #include <numbers>
 
-#include "core/files.h"
+#include "destinations.h"
 
 namespace kiln::cli {
 namespace {
@@ -98,9 +98,7 @@ void write_drawing(const std::string& path, const Picture& picture, const std::v
   const Picture copy = Picture::blank(picture.width, picture.height);
   std::memcpy(copy.samples.get(), picture.samples.get(), 3 * picture.width * picture.height);
   for (size_t i = detections.size(); i-- > 0;) paint_detection(copy, detections[i]);  // The best comes out on top.
-  FileWriter file(path);
-  file.write(encoded_picture(copy, extension_of(path)));
-  file.commit();
+  write_whole_file(path, encoded_picture(copy, extension_of(path)));
 }
 
 }  // namespace kiln::cli

@@ -3,6 +3,7 @@
 
 #include "commands.h"
 #include "console.h"
+#include "destinations.h"
 #include "import/tensorflow/tensorflow.h"
 #include "inspect_plan.h"
 #include "json.h"

@@ -8,7 +8,7 @@
 #include "commands.h"
 #include "console.h"
 #include "core/paths.h"
-#include "prepare.h"
+#include "destinations.h"
 #include "providers.h"
 #include "samples.h"
 

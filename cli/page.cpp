@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "core/files.h"
+#include "destinations.h"
 
 namespace kiln::cli {
 namespace {
@@ -22,9 +22,7 @@ void write_page(const Options& options, std::string_view command, const Json& re
   const Json data = Json::object({{"command", command}, {"file", options.file}, {"report", report}});
   std::string page = blank_page();
   page.replace(page.find(slot), slot.size(), safe_in_script(data.text()));
-  FileWriter file(options.html_file);
-  file.write(page);
-  file.commit();
+  write_whole_file(options.html_file, page);
 }
 
 }  // namespace kiln::cli

@@ -58,10 +58,4 @@ std::vector<Port> passed_ports(std::vector<Port> ports, const PlanOptions& optio
 /// Fails if the options ask of a plan what only a build can do.
 void refuse_build_flags(const Options& options);
 
-/// Fails before the work rather than after it if the file cannot be written, or is one being read.
-void check_destination(const std::string& path, const Options& options);
-
-/// A model or a plan. Importing it fails if its weights turn out to lie in `destination`.
-ModelSource open_source(const std::string& path, const std::string& destination);
-
 }  // namespace kiln::cli

@@ -7,6 +7,7 @@
 #include "answers.h"
 #include "commands.h"
 #include "console.h"
+#include "destinations.h"
 #include "drawing.h"
 #include "labels.h"
 #include "prepare.h"

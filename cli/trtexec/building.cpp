@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "../destinations.h"
 #include "../prepare.h"
 #include "../samples.h"
 #include "compile/int8.h"

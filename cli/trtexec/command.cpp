@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "../console.h"
+#include "../destinations.h"
 #include "../numpy.h"
 #include "../profile.h"
 #include "../providers.h"
@@ -20,11 +21,7 @@ PlanData stored_plan(const Flags& flags, const Log& log) {
   return read_plan(map_file(flags.load_engine), flags.load_engine);
 }
 
-void export_to(const std::string& path, const Json& json) {
-  FileWriter file(path);
-  file.write(json.text() + '\n');
-  file.commit();
-}
+void export_to(const std::string& path, const Json& json) { write_whole_file(path, json.text() + '\n'); }
 
 /// The size of a raw file settles one open axis. With more, it has the shape that the plan was tuned for.
 void add_raw_shapes(const PlanData& plan, const Options& options, ShapeList& shapes) {
