@@ -21,37 +21,48 @@ T field_at(std::string_view bytes, size_t offset) {
   return value;
 }
 
-/// Two letters are too little to tell it from raw bytes, so the size of the second header is tested too.
 constexpr std::string_view jpeg_start = "\xFF\xD8\xFF";
 constexpr std::string_view png_start = "\x89PNG";
 
+/// Two letters are too little to tell it from raw bytes, so the size of the second header is tested too.
 bool looks_like_bmp(std::string_view bytes) {
   const auto header = field_at<uint32_t>(bytes, 14);
   return bytes.starts_with("BM") && header >= 12 && header <= 124;
 }
 
 Picture decode_bmp(std::string_view bytes) {
-  const auto* data = reinterpret_cast<const uint8_t*>(bytes.data());
-  const auto size = static_cast<int>(std::min<size_t>(bytes.size(), INT32_MAX));
-  int width = 0, height = 0, channels = 0;
   const bool oldest_header = field_at<uint32_t>(bytes, 14) == 12;
   if (const auto method = field_at<uint32_t>(bytes, 30); !oldest_header && (method == 1 || method == 2)) {
     fail("this BMP is run-length encoded; save it without compression, or as a PNG");
   }
-  if (stbi_info_from_memory(data, size, &width, &height, &channels) == 0) fail_picture("BMP", "its header is damaged");
-  const int64_t rows = std::abs(int64_t{height});
-  image::check_size(width, rows);
+  const StbFile file("BMP", bytes);
   // stb reads zeros past the end.
   const auto bits = field_at<uint16_t>(bytes, oldest_header ? 24 : 28);
-  if (field_at<uint32_t>(bytes, 10) + (int64_t{width} * bits + 31) / 32 * 4 * rows > int64_t{size} + 3) {
+  if (field_at<uint32_t>(bytes, 10) + (file.width * bits + 31) / 32 * 4 * file.height > int64_t{file.size} + 3) {
     fail_picture("BMP", "the file is cut short");
   }
-  uint8_t* samples = stbi_load_from_memory(data, size, &width, &height, &channels, 3);
-  if (samples == nullptr) fail_picture("BMP", stbi_failure_reason());
-  return {"", width, height, {samples, stbi_image_free}};
+  return file.decoded();
 }
 
 }  // namespace
+
+StbFile::StbFile(std::string_view its_format, std::string_view bytes)
+    : format(its_format),
+      data(reinterpret_cast<const uint8_t*>(bytes.data())),
+      size(static_cast<int>(std::min<size_t>(bytes.size(), INT32_MAX))) {
+  int columns = 0, rows = 0, channels = 0;
+  if (stbi_info_from_memory(data, size, &columns, &rows, &channels) == 0) fail_picture(format, "its header is damaged");
+  width = columns;
+  height = std::abs(int64_t{rows});  // Negative in a top-down BMP.
+  image::check_size(width, height);
+}
+
+Picture StbFile::decoded() const {
+  int columns = 0, rows = 0, channels = 0;
+  uint8_t* samples = stbi_load_from_memory(data, size, &columns, &rows, &channels, 3);
+  if (samples == nullptr) fail_picture(format, stbi_failure_reason());
+  return {"", columns, rows, {samples, stbi_image_free}};
+}
 
 Picture Picture::blank(int64_t width, int64_t height) {
   image::check_size(width, height);

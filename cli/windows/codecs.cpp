@@ -1,9 +1,5 @@
 #include "../codecs.h"
 
-#include <stb/stb_image.h>
-
-#include <algorithm>
-
 #include "../orientation.h"
 
 namespace kiln::cli {
@@ -13,17 +9,6 @@ size_t big_endian(std::string_view bytes) {
   size_t number = 0;
   for (const unsigned char each : bytes) number = number << 8 | each;
   return number;
-}
-
-Picture decoded(std::string_view format, std::string_view bytes, int orientation) {
-  const auto* data = reinterpret_cast<const uint8_t*>(bytes.data());
-  const auto size = static_cast<int>(std::min<size_t>(bytes.size(), INT32_MAX));
-  int width = 0, height = 0, channels = 0;
-  if (stbi_info_from_memory(data, size, &width, &height, &channels) == 0) fail_picture(format, "its header is damaged");
-  image::check_size(width, height);
-  uint8_t* samples = stbi_load_from_memory(data, size, &width, &height, &channels, 3);
-  if (samples == nullptr) fail_picture(format, stbi_failure_reason());
-  return turned_upright({"", width, height, {samples, stbi_image_free}}, orientation);
 }
 
 }  // namespace
@@ -44,7 +29,7 @@ Picture decode_jpeg(std::string_view bytes) {
   }
   // stb would make up the missing part.
   if (rest.find(end_of_image) == std::string_view::npos) fail_picture("JPEG", "the file is cut short");
-  return decoded("JPEG", bytes, orientation);
+  return turned_upright(StbFile("JPEG", bytes).decoded(), orientation);
 }
 
 Picture decode_png(std::string_view bytes) {
@@ -54,7 +39,7 @@ Picture decode_png(std::string_view bytes) {
     if (bytes.substr(at + 4, 4) == "eXIf")
       orientation = orientation_in(bytes.substr(at + 8, big_endian(bytes.substr(at, 4))));
   }
-  return decoded("PNG", bytes, orientation);
+  return turned_upright(StbFile("PNG", bytes).decoded(), orientation);
 }
 
 }  // namespace kiln::cli
