@@ -1,18 +1,14 @@
 #include <windows.h>
 
+#include <cstdio>
 #include <string>
 #include <vector>
 
 #include "../main.h"
 #include "../providers.h"
+#include "core/paths.h"
 
 namespace {
-
-std::string utf8_of(const wchar_t* word) {
-  std::string text(WideCharToMultiByte(CP_UTF8, 0, word, -1, nullptr, 0, nullptr, nullptr), 0);
-  WideCharToMultiByte(CP_UTF8, 0, word, -1, text.data(), static_cast<int>(text.size()), nullptr, nullptr);
-  return text;
-}
 
 /// For names in any script, and for the progress bar. The shell gets its console back as it was.
 class Utf8Console {
@@ -41,7 +37,12 @@ void kiln::cli::register_providers() {}
 int wmain(int argc, wchar_t** wide) {
   std::vector<std::string> words(argc);
   std::vector<char*> argv(argc + 1);
-  for (int i = 0; i < argc; ++i) argv[i] = (words[i] = utf8_of(wide[i])).data();
+  try {
+    for (int i = 0; i < argc; ++i) argv[i] = (words[i] = kiln::path_text(wide[i])).data();
+  } catch (const std::filesystem::filesystem_error&) {
+    std::fputs("kiln: error: an argument is not valid Unicode; rename that file\n", stderr);
+    return kiln::cli::exit_bad_input;
+  }
   const Utf8Console console;
   return kiln::cli::exit_status_of(argc, argv.data());
 }
