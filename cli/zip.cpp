@@ -71,17 +71,18 @@ Blob inflated(std::string_view bytes, uint64_t size) {
   constexpr uint64_t best_deflation = 1032;
   expect_sound(size / best_deflation <= bytes.size());
   const std::shared_ptr<std::byte> result = allocate_host(size);
-  z_stream stream{.next_in = reinterpret_cast<const Bytef*>(bytes.data()),
-                  .next_out = reinterpret_cast<Bytef*>(result.get())};
+  const auto* from = reinterpret_cast<const Bytef*>(bytes.data());
+  auto* to = reinterpret_cast<Bytef*>(result.get());
+  z_stream stream{.next_in = from, .next_out = to};
   if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) throw std::bad_alloc();
   int status = Z_OK;
-  while (status == Z_OK) {  // zlib takes at most 4 GiB at a time.
-    stream.avail_in = std::min<uint64_t>(bytes.size() - stream.total_in, UINT32_MAX);
-    stream.avail_out = std::min<uint64_t>(size - stream.total_out, UINT32_MAX);
+  while (status == Z_OK) {  // zlib takes at most 4 GiB at a time, and on Windows its totals wrap there.
+    stream.avail_in = std::min<uint64_t>(from + bytes.size() - stream.next_in, UINT32_MAX);
+    stream.avail_out = std::min<uint64_t>(to + size - stream.next_out, UINT32_MAX);
     status = inflate(&stream, Z_NO_FLUSH);
   }
   inflateEnd(&stream);
-  expect_sound(status == Z_STREAM_END && stream.total_out == size);
+  expect_sound(status == Z_STREAM_END && stream.next_out == to + size);
   return {result, size};
 }
 
