@@ -57,7 +57,7 @@ static kiln_image image_of(HBITMAP section) {
 int wmain(int argc, wchar_t** argv) {
   HBITMAP section = argc == 3 ? load_section(argv[2]) : nullptr;
   if (section == nullptr) {
-    std::fprintf(stderr, "usage: bitmap MODEL IMAGE.bmp\n");
+    std::fputs(argc == 3 ? "the image cannot be read as a BMP\n" : "usage: bitmap MODEL IMAGE.bmp\n", stderr);
     return 2;
   }
   kiln_network* network = nullptr;
