@@ -43,6 +43,10 @@ DType given_dtype(kiln_dtype dtype) {
   return static_cast<DType>(dtype);
 }
 
+ModelSource given_model(const void* data, size_t bytes) {
+  return {Blob::copy_of(given_bytes(data, bytes)), "model in memory", ""};
+}
+
 Log log_to(const kiln_logger* logger) {
   const kiln_logger to = logger != nullptr ? given_struct(logger, "logger") : kiln_logger{};
   Log log;

@@ -44,6 +44,15 @@ std::vector<T> given_list(const T* items, size_t count, std::string_view name) {
 Ints given_shape(const int64_t* sizes, size_t rank);
 std::string_view given_bytes(const void* data, size_t bytes);
 DType given_dtype(kiln_dtype dtype);
+/// Copies the bytes.
+ModelSource given_model(const void* data, size_t bytes);
+
+/// A copy of a `kiln_tensor` or a `kiln_attribute`.
+template <class Struct>
+Tensor given_tensor(const Struct& from) {
+  return Tensor(given_dtype(from.dtype), given_shape(from.shape, from.rank),
+                Blob::copy_of(given_bytes(from.data, from.bytes)));
+}
 
 /// A struct from a later header is longer, and its first fields are these.
 template <class Struct>

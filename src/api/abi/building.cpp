@@ -50,11 +50,7 @@ bool feed_sample(const kiln_samples& samples, size_t sample, runtime::Context& c
     }
     if (tensor.rank < 0 && picture.pixels == nullptr) return false;
     at_place(strf("sample {}", sample), [&] {
-      if (picture.pixels == nullptr) {
-        return set_tensor(context, input,
-                          Tensor(given_dtype(tensor.dtype), given_shape(tensor.shape, tensor.rank),
-                                 Blob::copy_of(given_bytes(tensor.data, tensor.bytes))));
-      }
+      if (picture.pixels == nullptr) return set_tensor(context, input, given_tensor(tensor));
       std::vector<image::Pixels> batch;
       read_images(&picture, 1, batch);
       batch.resize(least_batch(inputs[input]), batch[0]);
@@ -100,7 +96,7 @@ kiln_status kiln_network_from_bytes(const void* data, size_t bytes, const char* 
                                     const kiln_logger* logger, kiln_network** network) {
   return guarded([&] {
     kiln_network*& result = given(network, "network");
-    result = imported({Blob::copy_of(given_bytes(data, bytes)), "model in memory", ""}, options, logger);
+    result = imported(given_model(data, bytes), options, logger);
   });
 }
 

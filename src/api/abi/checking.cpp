@@ -30,7 +30,7 @@ kiln_status kiln_check_bytes(const void* data, size_t bytes, const char* const* 
                              kiln_report** report) {
   return guarded([&] {
     kiln_report*& result = given(report, "report");
-    result = report_on({Blob::copy_of(given_bytes(data, bytes)), "model in memory", ""}, options, logger);
+    result = report_on(given_model(data, bytes), options, logger);
   });
 }
 

@@ -155,9 +155,7 @@ kiln_status kiln_add_output(kiln_network* network, const char* name, kiln_value 
 
 kiln_status kiln_add_constant(kiln_network* network, const kiln_tensor* tensor, kiln_value* y) {
   return add_layer(network, "constant", y, [&] {
-    const kiln_tensor& from = given_struct(tensor, "tensor");
-    const Tensor value(given_dtype(from.dtype), given_shape(from.shape, from.rank),
-                       Blob::copy_of(given_bytes(from.data, from.bytes)));
+    const Tensor value = given_tensor(given_struct(tensor, "tensor"));
     network->graph->stamp.clear();
     return constant(*network->graph, value);
   });
@@ -273,9 +271,8 @@ kiln_status kiln_add_plugin(kiln_network* network, const char* domain, const cha
     PluginUse use = use_of(definition);
     for (const kiln_attribute& each : given_list(attributes, attribute_count, "attributes")) {
       if (each.kind < KILN_NUMBERS || each.kind > KILN_TENSOR) fail("{} is no kiln_attribute_kind", each.kind);
-      use.attributes.push_back({given_text(each.name, "name"), static_cast<PluginAttribute::Kind>(each.kind),
-                                Tensor(given_dtype(each.dtype), given_shape(each.shape, each.rank),
-                                       Blob::copy_of(given_bytes(each.data, each.bytes)))});
+      use.attributes.push_back(
+          {given_text(each.name, "name"), static_cast<PluginAttribute::Kind>(each.kind), given_tensor(each)});
     }
     Values operands;
     for (const kiln_value id : given_list(inputs, input_count, "inputs")) {
