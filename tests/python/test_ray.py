@@ -28,6 +28,8 @@ def ray(tmp_path_factory):
         patch.setenv("HOME", str(home))
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # On every system, this binds to loopback.
+        # Serve kills a proxy that takes three times this to start. The default of 5 is too little for a busy machine.
+        patch.setenv("RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S", "60")
         ray = pytest.importorskip("ray")
         ray.init("local", num_cpus=5, num_gpus=0, include_dashboard=False, object_store_memory=200 << 20)
         assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
@@ -69,6 +71,12 @@ def test_a_killed_worker_loses_and_repeats_no_row(ray):
 
     gate = Path("open").absolute()
 
+    def is_stage(process):
+        try:
+            return any("KilnStage" in title for title in process.cmdline()[:1])
+        except psutil.NoSuchProcess:  # Ray's idle workers come and go.
+            return False
+
     def with_inputs(batch):
         while batch["id"][0] >= 40 and not gate.exists():
             time.sleep(0.05)
@@ -79,8 +87,7 @@ def test_a_killed_worker_loses_and_repeats_no_row(ray):
         batch_size=None, prefetch_batches=0
     )
     first = next(batches := iter(rows))
-    children = psutil.Process().children(recursive=True)
-    victim = next(each for each in children if each.status() != "zombie" and "KilnStage" in each.cmdline()[0])
+    victim = next(filter(is_stage, psutil.Process().children(recursive=True)))
     victim.suspend()  # So that it dies with work in hand.
     gate.touch()
     time.sleep(3)
