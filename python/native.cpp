@@ -341,6 +341,12 @@ void define_running(nb::module_& module) {
                     return made_with<Engine, kiln_engine>(words, listener, kiln_engine_create, plan.get());
                   })
       .def("device", [](const Engine& self) { return kiln_engine_device(self.get()); })
+      .def("dim",
+           [](const Engine& self, const char* name) {
+             int64_t least = 0, usual = 0, greatest = 0;
+             check(kiln_engine_dim(self.get(), name, &least, &usual, &greatest));
+             return nb::make_tuple(least, usual, greatest);
+           })
       .def("ports", ports<Engine, kiln_engine_port_count, kiln_engine_port>);
 
   nb::class_<Buffer>(module, "Buffer").def("address", [](const Buffer& self) {

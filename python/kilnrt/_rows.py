@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,18 @@ def fits(port: Port, array: Array) -> bool:
     )
 
 
+def batch_range(engine: Engine) -> tuple[int, int]:
+    """The least and the greatest batch that every input takes."""
+    least, greatest = 1, sys.maxsize
+    for size in (port.shape[0] for port in engine.inputs if port.shape):
+        if isinstance(size, int):
+            return size, size
+        with suppress(InputError):  # A formula has no range of its own.
+            low, _, high = engine._native.dim(size)
+            least, greatest = max(least, low), min(greatest, high)
+    return least, greatest
+
+
 class RowRunner:
     """Every input and output must have the batch as its first axis, and a row's results must not depend on others."""
 
@@ -30,8 +44,7 @@ class RowRunner:
         for port in (*engine.inputs, *engine.outputs):
             if port.shape == ():
                 raise InputError(f"{port} has no axis for the batch; fix an input with `constants`")
-        first_axes = (port.shape[0] for port in engine.inputs if port.shape)
-        self.fixed_batch = next((size for size in first_axes if isinstance(size, int)), None)
+        self.least_batch, self.greatest_batch = batch_range(engine)
 
     def checked(self, values: Any) -> Row:
         """One sample's inputs, as arrays."""
@@ -55,11 +68,10 @@ class RowRunner:
             groups.setdefault(tuple(array.shape for array in row.values()), []).append(index)
         results: dict[int, Row] = {}
         for indices in groups.values():
-            size = self.fixed_batch or len(indices)
-            for start in range(0, len(indices), size):
-                some = indices[start : start + size]
+            for start in range(0, len(indices), self.greatest_batch):
+                some = indices[start : start + self.greatest_batch]
                 batch = [rows[index] for index in some]
-                outputs = self.run_batch(batch + [batch[-1]] * (size - len(batch)))
+                outputs = self.run_batch(batch + [batch[-1]] * (self.least_batch - len(batch)))
                 results.update(zip(some, outputs, strict=False))
         return [results[index] for index in range(len(rows))]
 

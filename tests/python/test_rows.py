@@ -10,8 +10,8 @@ from models import echo_model, normal, save_model
 from onnx import helper
 
 
-def runner_of(model):
-    return RowRunner(kilnrt.build(model, device="cpu", effort=0))
+def runner_of(model, **options):
+    return RowRunner(kilnrt.build(model, device="cpu", effort=0, **options))
 
 
 @pytest.mark.parametrize("batch", ["batch", 1, 4])
@@ -20,6 +20,13 @@ def test_rows_of_any_count_and_shape_come_back_in_order(batch):
     rows = [{"x": normal(length) + number} for number, length in enumerate([3, 5, 3, 3, 3, 5, 3, 1])]
     results = runner.run([runner.checked(row) for row in rows])
     assert [result["y"].tolist() for result in results] == [row["x"].tolist() for row in rows]
+
+
+@pytest.mark.parametrize("count", [1, 5, 9])
+def test_batches_keep_within_the_range_of_the_plan(count):
+    runner = runner_of(echo_model(Path("m.onnx"), ["batch", 2]), dims={"batch": (4, 4, 8)})
+    rows = [{"x": normal(2) + number} for number in range(count)]
+    assert [result["y"].tolist() for result in runner.run(rows)] == [row["x"].tolist() for row in rows]
 
 
 @pytest.mark.parametrize(
