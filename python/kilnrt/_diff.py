@@ -21,7 +21,7 @@ from ._export import ExportOptions, is_module
 from ._network import Network
 from ._options import BuildOptions, FilePath, ModelOptions, only, words_of
 from ._samples import Samples
-from ._sources import Bytes, Model
+from ._sources import Model, content_of
 
 if TYPE_CHECKING:
     from ._export import Module
@@ -79,10 +79,7 @@ def write_page(path: Path, title: str, result: Diff) -> None:
 def as_file(model: Any, folder: Path) -> Path:
     if isinstance(model, str | os.PathLike):
         return Path(model)
-    content = model.SerializeToString() if hasattr(model, "SerializeToString") else model
-    if not isinstance(content, Bytes):
-        raise TypeError(f"a model is a path, bytes or an onnx.ModelProto, not {type(model).__name__}")
-    (folder / "model").write_bytes(content)
+    (folder / "model").write_bytes(content_of(model))
     return folder / "model"
 
 

@@ -39,12 +39,13 @@ class Torch(Framework):
         if stream == self.current_stream(gpu):
             tensor = torch.empty(shape, **settings)
         else:
-            default = stream == DEFAULT_STREAM
-            with torch.cuda.stream(
-                torch.cuda.default_stream(gpu) if default else torch.cuda.ExternalStream(stream, gpu)
-            ):
+            with torch.cuda.stream(self.stream_of(torch.cuda, stream, gpu)):
                 tensor = torch.empty(shape, **settings)
         return tensor, tensor.data_ptr()
+
+    @staticmethod
+    def stream_of(cuda: Any, handle: int, gpu: int) -> Any:
+        return cuda.default_stream(gpu) if handle == DEFAULT_STREAM else cuda.ExternalStream(handle, gpu)
 
 
 class StreamHandle:

@@ -14,6 +14,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ._errors import InputError
+from ._export import is_module
 
 
 class KerasModel(Protocol):
@@ -41,7 +42,7 @@ def is_keras(model: object) -> bool:
     if isinstance(model, str | os.PathLike):
         return is_keras_file(Path(os.fsdecode(model)))
     kinds = tuple(getattr(sys.modules.get(name), "Model", ()) for name in ("keras", "tf_keras"))
-    return isinstance(model, kinds) and not isinstance(model, getattr(sys.modules.get("torch.nn"), "Module", ()))
+    return isinstance(model, kinds) and not is_module(model)
 
 
 def loaded(model: Any) -> Any:

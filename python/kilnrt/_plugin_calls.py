@@ -14,8 +14,9 @@ import numpy as np
 
 from . import _native
 from . import _plugin_abi as abi
+from ._cuda import DEFAULT_STREAM
 from ._dtypes import DLPACK_TYPES, NAMES
-from ._frameworks import CuPy
+from ._frameworks import CuPy, Torch
 from ._options import encoded
 from ._shape_rules import Rule, array_at, attributes_of
 
@@ -51,10 +52,7 @@ class TorchArrays(NumPyArrays):
         stack = contextlib.ExitStack()
         stack.enter_context(torch.no_grad())
         if call.device >= 0:
-            own = call.stream not in (None, 1)
-            stream = (
-                torch.cuda.ExternalStream(call.stream, call.device) if own else torch.cuda.default_stream(call.device)
-            )
+            stream = Torch.stream_of(torch.cuda, call.stream or DEFAULT_STREAM, call.device)
             stack.enter_context(torch.cuda.stream(stream))
         return stack
 
@@ -84,7 +82,7 @@ class CuPyArrays(NumPyArrays):
 
         stack = contextlib.ExitStack()
         stack.enter_context(cupy.cuda.Device(call.device))
-        stack.enter_context(CuPy.stream_of(cupy.cuda, call.stream or 1))
+        stack.enter_context(CuPy.stream_of(cupy.cuda, call.stream or DEFAULT_STREAM))
         return stack
 
     def lent(self, tensor: Any, gpu: int, writable: bool) -> Any:

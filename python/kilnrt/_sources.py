@@ -57,6 +57,12 @@ def read_model(
 ) -> Result:
     if isinstance(model, str | os.PathLike):
         return from_file(encoded(model), words, listener)
+    data = np.frombuffer(content_of(model), np.uint8)
+    return from_memory(data.ctypes.data, data.size, words, listener)
+
+
+def content_of(model: Any) -> Bytes:
+    """Of a model that is no path."""
     if hasattr(model, "SerializeToString"):
         try:
             model = model.SerializeToString()
@@ -65,5 +71,4 @@ def read_model(
             raise InputError(f"the model cannot be serialised ({error}); {advice}") from error
     if not isinstance(model, Bytes):
         raise TypeError(f"a model is a path, bytes or an onnx.ModelProto, not {type(model).__name__}")
-    data = np.frombuffer(model, np.uint8)
-    return from_memory(data.ctypes.data, data.size, words, listener)
+    return model
