@@ -73,6 +73,6 @@ class Alignment:
         computed = (step for step in self.suspects if step.op != "input" and (self.same_shapes or not step.is_view))
         return next(computed, self.suspects[0] if self.suspects else (self.ends or self.run.steps)[-1])
 
-    def agreement(self) -> int:
-        """How many of the other side's tensors the run has too."""
-        return len({name for step in self.run.steps for name in self.matches(step)})
+    def agreed(self) -> set[str]:
+        """The other side's tensors that the run has too."""
+        return {name for step in self.run.steps for name in self.matches(step)}

@@ -43,6 +43,13 @@ def own_name(name: str) -> str:
     return re.sub(r"^module(\.|$)", "", name)
 
 
+def noted_scope(node: Any) -> str | None:
+    """The submodule, if the dynamo exporter has left its note on the node."""
+    notes = (entry.value for entry in node.metadata_props if entry.key == "pkg.torch.onnx.name_scopes")
+    note = next(notes, None)
+    return None if note is None else next(iter(ast.literal_eval(note)[-2:-1]), "")
+
+
 def scope_name(scopes: list[str], parts: dict[str, Any]) -> str:
     """TorchScript names each module that was called by the end of its path."""
     path = ""
@@ -107,12 +114,8 @@ def with_submodules(findings: list[Finding], path: Path) -> list[Finding]:
         return []
     import onnx
 
-    scopes = {
-        node.name: own_name(next(iter(ast.literal_eval(entry.value)[-2:-1]), ""))
-        for node in onnx.load(path, load_external_data=False).graph.node
-        for entry in node.metadata_props
-        if entry.key == "pkg.torch.onnx.name_scopes"
-    }
+    nodes = onnx.load(path, load_external_data=False).graph.node
+    scopes = {node.name: own_name(scope) for node in nodes if (scope := noted_scope(node))}
     return [
         replace(each, node=f"{scopes[each.node]}/{each.node}") if scopes.get(each.node) else each for each in findings
     ]

@@ -159,7 +159,7 @@ def export(
         if opset is not None:
             raise ExportError(finding, result.opset)
         result.warnings.insert(0, finding)
-    result.device = next((str(tensor.device) for tensor in flat.examples if tensor.is_cuda), None)
+    result.device = flat.examples_gpu()
     return result
 
 

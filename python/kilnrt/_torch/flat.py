@@ -100,6 +100,9 @@ class Flat(torch.nn.Module):
     def train(self, mode: bool = True) -> Flat:
         return self
 
+    def examples_gpu(self) -> str | None:
+        return next((str(tensor.device) for tensor in self.examples if tensor.is_cuda), None)
+
     def fresh_examples(self) -> tuple[Any, ...]:
         """A module may write to its inputs, and exporters merge two that are one tensor."""
         return tuple(tensor.clone() for tensor in self.examples)

@@ -53,7 +53,8 @@ def find_other_branch(comparison: Comparison) -> Difference | None:
         if run.failure:
             continue
         bounds = step_bounds(run, comparison.subject.run(comparison.inputs, sketching=True, shake=True, flip=number))
-        if not comparison.wrong(run) or Alignment(run, [], comparison.pool, bounds).agreement() > alignment.agreement():
+        flipped = Alignment(run, [], comparison.pool, bounds)
+        if not comparison.wrong(run) or len(flipped.agreed()) > len(alignment.agreed()):
             evidence = (
                 f"here the test is {read.value}, and the file does what PyTorch would if it were {not read.value}"
             )

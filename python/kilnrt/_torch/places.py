@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import ast
 from typing import Any
 
 from .alignment import Alignment
-from .blame import own_name, scope_name
+from .blame import noted_scope, own_name, scope_name
 from .comparison import Comparison
 from .recording import Step
 
 
 def module_by_name(node: Any, parts: dict[str, Any]) -> str | None:
     """The dynamo exporter leaves a note on each node, and TorchScript puts the path into its name."""
-    for entry in node.metadata_props:
-        if entry.key == "pkg.torch.onnx.name_scopes":
-            name = next(iter(ast.literal_eval(entry.value)[-2:-1]), "")
-            return next((each for each in (name, own_name(name)) if each in parts), None)
+    if (noted := noted_scope(node)) is not None:
+        return next((each for each in (noted, own_name(noted)) if each in parts), None)
     if not node.name.startswith("/"):
         return None
     scopes = node.name.split("/")[1:-1]

@@ -71,8 +71,7 @@ def examine(subject: Subject, as_set: Run, example_inputs: Any, options: Mapping
     if fault:
         return Diff((fault, *notes), stages, about)
 
-    gpu = next((str(tensor.device) for tensor in subject.flat.examples if tensor.is_cuda), None)
-    settings = {**options, "device": options.get("device") or gpu}
+    settings = {**options, "device": options.get("device") or subject.flat.examples_gpu()}
     if not comparison.agrees:  # The file was run by the engine, so that must be cleared before the export is blamed.
         report = run_command(path, comparison.feeds, {**comparison.file.options, "device": "cpu", "effort": 0}, folder)
         if report["ok"]:
@@ -139,7 +138,7 @@ def find_training_node(comparison: Comparison) -> Difference | None:
         return node.op_type.startswith(("Random", "Bernoulli"))
 
     step = alignment.first
-    agreed = {name for each in alignment.run.steps for name in alignment.matches(each)}
+    agreed = alignment.agreed()
     for node in filter(trains, file.nodes):
         if node.output[0] not in agreed:
             module = module_by_name(node, comparison.subject.parts)
@@ -172,7 +171,7 @@ def blame_export(comparison: Comparison) -> Difference:
         return subject.blame(
             "", "export", "export_differs", message, "give the module that was exported, with any wrapper"
         )
-    agreed = {name for each in alignment.run.steps for name in alignment.matches(each)}
+    agreed = alignment.agreed()
     node = next(
         (each for each in comparison.file.after(alignment.anchors(step), 1) if each.output[0] not in agreed), None
     )
