@@ -13,9 +13,7 @@ import argparse
 import functools
 import importlib.metadata
 import json
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -25,11 +23,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from command import THREADS, output_of, shapes_of
 from timing import median_ms
-from zoo import ZOO
+from zoo import ZOO, model_file
 
 Arrays = dict[str, np.ndarray]
-THREADS = len(os.sched_getaffinity(0))
 
 
 def onnxruntime_peer(model: Path, feed: Arrays) -> Callable[[], object]:
@@ -104,19 +102,14 @@ def read_rows(path: Path | None) -> list[dict[str, Any]]:
 
 def measure(case: str, options: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     """Prints the case's row, and returns it for the record."""
-
-    def kiln(*words: Any) -> str:
-        return subprocess.run([options.kiln, *map(str, words)], check=True, stdout=subprocess.PIPE, text=True).stdout
-
+    kiln = functools.partial(output_of, options.kiln)
     name, batch = case.split(":")
-    source = options.models / f"{name}.onnx"
+    source = model_file(name, options.models)
     plan, inputs, outputs = (scratch / file for file in ("m.plan", "i.npz", "o.npz"))
-    if not source.exists():
-        ZOO[name].export(source)
     model, tensors = ZOO[name].model(), ZOO[name].inputs(int(batch))
     want, feed = reference(model, tensors), {key: value.numpy() for key, value in tensors.items()}
     machine = ["--device", options.device, "--threads", THREADS]
-    flags = [word for key, value in feed.items() for word in ("--shape", f"{key}={'x'.join(map(str, value.shape))}")]
+    flags = shapes_of(feed)
     if options.device == "cuda":
         flags += ["--precision", "fp16", "--io-type", "f16", "--io-layout", "nhwc"]
         want, feed = [as_gpu_io(x) for x in want], {key: as_gpu_io(value) for key, value in feed.items()}
@@ -200,7 +193,6 @@ def main() -> int:
     cases = options.cases or [
         f"{name}:{batch}" for name, work in ZOO.items() for batch in (work.gpu_batches if options.peers else (1,))
     ]
-    options.models.mkdir(parents=True, exist_ok=True)
     results = {row["case"]: row for row in read_rows(options.record)}
     for case in [case for case in cases if case not in results]:
         with tempfile.TemporaryDirectory() as scratch:

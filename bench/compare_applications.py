@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import subprocess
 import sys
 import tempfile
 import time
@@ -19,7 +18,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 from applications import CASES, MOST_ERROR, error_of, exported
-from compare import THREADS
+from command import THREADS, output_of
 from timing import median_ms
 
 
@@ -27,8 +26,7 @@ def measure(case: str, options: argparse.Namespace, scratch: Path) -> bool:
     """Prints the case's row, and returns whether it passes."""
 
     def kiln(*words: Any) -> str:
-        command = [options.kiln, *map(str, words), "--device", "cpu", "--threads", str(THREADS)]
-        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+        return output_of(options.kiln, *words, "--device", "cpu", "--threads", THREADS)
 
     folder = exported(case, options.models)
     plan, inputs, outputs = scratch / "m.plan", folder / "inputs.npz", scratch / "o.npz"

@@ -10,15 +10,15 @@ from __future__ import annotations
 import argparse
 import functools
 import json
-import subprocess
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from compare import THREADS, Arrays, as_gpu_io, onnxruntime_peer, relative_error
+from command import THREADS, output_of, shapes_of
+from compare import Arrays, as_gpu_io, onnxruntime_peer, relative_error
 from timing import median_ms
-from zoo import ZOO
+from zoo import ZOO, model_file
 
 SAMPLES = 16
 
@@ -27,21 +27,14 @@ def inputs_of(name: str, batch: int) -> Arrays:
     return {key: value.numpy() for key, value in ZOO[name].inputs(batch).items()}
 
 
-def shapes_of(feed: Arrays) -> list[str]:
-    return [f"--shape={key}={'x'.join(map(str, value.shape))}" for key, value in feed.items()]
-
-
 def measure(case: str, options: argparse.Namespace, scratch: Path) -> None:
-    def kiln(*words: object) -> str:
-        return subprocess.run([options.kiln, *map(str, words)], check=True, stdout=subprocess.PIPE, text=True).stdout
+    kiln = functools.partial(output_of, options.kiln)
 
     def kiln_ms(*words: object) -> float:
         return float(json.loads(kiln("bench", *words, "--json"))["median_ms"])
 
     name, batch = case.split(":")
-    source, ranges, on_gpu = options.models / f"{name}.onnx", scratch / "ranges.txt", options.device == "cuda"
-    if not source.exists():
-        ZOO[name].export(source)
+    source, ranges, on_gpu = model_file(name, options.models), scratch / "ranges.txt", options.device == "cuda"
     samples, feed = inputs_of(name, SAMPLES), inputs_of(name, int(batch))
     np.savez(scratch / "samples.npz", allow_pickle=False, **samples)
     passed = {key: as_gpu_io(value) if on_gpu else value for key, value in feed.items()}
@@ -95,7 +88,6 @@ def main() -> None:
     parser.add_argument("--build-option", action="append", default=[], help="as in --build-option=--effort=3")
     options = parser.parse_intermixed_args()
     on_gpu = [*(f"{name}:{batch}" for name, work in ZOO.items() for batch in work.gpu_batches), "resnet50:256"]
-    options.models.mkdir(parents=True, exist_ok=True)
     for case in options.cases or (on_gpu if options.device == "cuda" else ["resnet50:1"]):
         with tempfile.TemporaryDirectory() as scratch:
             measure(case, options, Path(scratch))

@@ -10,8 +10,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -21,10 +19,10 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from command import THREADS, output_of
 from keras_models import application, freeze, images, seeded, traced, trained_session, unet
 from timing import median_ms
 
-THREADS = len(os.sched_getaffinity(0))
 MOST_ERROR = 2e-4
 KERAS: dict[str, tuple[Callable[[], Any], int]] = {
     "ResNet50": (lambda: application("ResNet50", 224), 224),
@@ -61,8 +59,7 @@ def measure(name: str, options: argparse.Namespace, folder: Path) -> Iterator[bo
     """Prints a row for each form, and yields whether it passes."""
 
     def kiln(*words: Any) -> str:
-        command = [options.kiln, *map(str, words), "--device", "cpu", "--threads", str(THREADS)]
-        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+        return output_of(options.kiln, *words, "--device", "cpu", "--threads", THREADS)
 
     case = case_of(name, folder)
     np.save(folder / "image.npy", case.image)

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from command import output_of
 
 ROUNDS = 3
 BARE_CONTEXT = """
@@ -40,8 +41,7 @@ def measure(kiln: str, model: Path, folder: Path) -> list[tuple[str, str]]:
 
     def bench(name: str, batch: int) -> Any:
         inputs = folder / f"{'nchw' if name.startswith('plain') else 'nhwc'}{batch}.npz"
-        command = [kiln, "bench", str(folder / name), "--inputs", str(inputs), "--seconds", "0.3", "--json", "-q"]
-        return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+        return json.loads(output_of(kiln, "bench", folder / name, "--inputs", inputs, "--seconds", 0.3, "--json", "-q"))
 
     lean = ("--io-type", "f16", "--io-layout", "nhwc")
     rows = []

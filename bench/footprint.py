@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from command import THREADS, shapes_of
 
 Arrays = dict[str, np.ndarray]
 Loader = Callable[[str], Callable[[Arrays], object]]
@@ -37,7 +38,7 @@ def onnxruntime_loader() -> Loader:
 
     def load(path: str) -> Callable[[Arrays], object]:
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = len(os.sched_getaffinity(0))
+        options.intra_op_num_threads = THREADS
         options.add_free_dimension_override_by_name("batch", 1)
         session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
         return lambda feed: session.run(None, feed)
@@ -67,16 +68,13 @@ def live_alone(runtime: str, path: str, inputs: str) -> dict[str, float]:
 
 
 def measure(name: str, options: argparse.Namespace, scratch: Path) -> dict[str, dict[str, float]]:
-    from zoo import ZOO  # Brings PyTorch, which the measured processes must not hold.
+    from zoo import ZOO, model_file  # Brings PyTorch, which the measured processes must not hold.
 
-    source, plan, inputs = options.models / f"{name}.onnx", scratch / "m.plan", scratch / "i.npz"
-    if not source.exists():
-        ZOO[name].export(source)
+    source, plan, inputs = model_file(name, options.models), scratch / "m.plan", scratch / "i.npz"
     feed: dict[str, Any] = {key: value.numpy() for key, value in ZOO[name].inputs(1).items()}
     np.savez(inputs, **feed)
-    shapes = [f"--shape={key}={'x'.join(map(str, value.shape))}" for key, value in feed.items()]
     subprocess.run(
-        [options.kiln, "build", source, "-o", plan, "--device=cpu", *shapes], check=True, capture_output=True
+        [options.kiln, "build", source, "-o", plan, "--device=cpu", *shapes_of(feed)], check=True, capture_output=True
     )
 
     def in_new_process(runtime: str, path: Path) -> Any:
@@ -101,7 +99,6 @@ def main() -> None:
     parser.add_argument("--models", required=True, type=Path)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_intermixed_args()
-    options.models.mkdir(parents=True, exist_ok=True)
     print("| Model | Kiln, MB | Peer, MB | Ratio | Ratio of growth | Kiln loads in, s | Peer, s | Kiln idle, CPU ms |")
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
     for name in options.names:

@@ -11,7 +11,6 @@ from __future__ import annotations
 import argparse
 import gzip
 import json
-import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from command import output_of
 from PIL import Image
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
@@ -36,7 +36,7 @@ class Bench:
     scratch: Path
 
     def command(self, *words: object) -> str:
-        return subprocess.run([self.kiln, *map(str, words)], check=True, stdout=subprocess.PIPE, text=True).stdout
+        return output_of(self.kiln, *words)
 
     def build(self, model: Path, name: str, shape: Sequence[int], *words: object) -> Path:
         plan = self.scratch / "m.plan"

@@ -26,6 +26,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import torch
+from command import output_of
 from faults import in_onnx, in_pytorch
 from zoo import ZOO
 
@@ -105,13 +106,8 @@ class Trial:
             node = self.random.choice(
                 [each for each in residuals if not any(word in each.name for word in ("attn/", "self/"))]
             )
-        command: list[Any] = [
-            Path(self.options.kiln).with_name("planted_diff"),
-            self.path,
-            cause.removeprefix("wrong_"),
-            node.name,
-        ]
-        lines = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()
+        program = Path(self.options.kiln).with_name("planted_diff")
+        lines = output_of(program, self.path, cause.removeprefix("wrong_"), node.name).splitlines()
         # One kernel may run several of the model's nodes, and the report lists them.
         return node.name, (
             lines[0],

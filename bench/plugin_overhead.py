@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from command import output_of
 from onnx import helper, numpy_helper
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -54,8 +55,7 @@ def main() -> None:
         subprocess.run([*nvcc, str(ROOT / "examples/plugins/resize.cu"), "-o", library], check=True)
 
         def kiln(*words: str) -> Any:
-            command = [options.kiln, *words, "--device", "cuda", "--plugin", library, "--json"]
-            return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+            return json.loads(output_of(options.kiln, *words, "--device", "cuda", "--plugin", library, "--json"))
 
         for kind in (False, True):
             onnx.save(chain(kind), f"{folder}/{kind}.onnx")

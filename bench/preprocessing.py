@@ -11,7 +11,6 @@ from __future__ import annotations
 import argparse
 import json
 import statistics
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable
@@ -19,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from command import output_of
 
 SIDES = (224, 416, 640)
 FILTERS: tuple[Any, ...] = ("opencv-bilinear", "pillow-bilinear", "pillow-bicubic")
@@ -80,7 +80,7 @@ def on_gpu(command: str, scratch: Path) -> bool:
     from PIL import Image
 
     def kiln(*words: object) -> Any:
-        return json.loads(subprocess.check_output([command, *map(str, words), "--device", "cuda", "--json", "-q"]))
+        return json.loads(output_of(command, *words, "--device", "cuda", "--json", "-q"))
 
     Image.fromarray(FRAME).save(scratch / "frame.bmp")
     layers = " ".join(f"t{i + 1} = MaxPool<kernel_shape=[3, 3], pads=[1, 1, 1, 1]>(t{i})" for i in range(12))

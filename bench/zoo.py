@@ -189,6 +189,15 @@ ZOO = {
 }
 
 
+def model_file(name: str, folder: Path) -> Path:
+    """Exported if it is not there yet."""
+    path = folder / f"{name}.onnx"
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        ZOO[name].export(path)
+    return path
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir(parents=True, exist_ok=True)
