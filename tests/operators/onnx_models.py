@@ -69,13 +69,14 @@ class Model:
 
 
 def run(kiln, folder, model, feed, *options, status=0):
-    """The finished process, and the outputs if it succeeded."""
+    """The finished process, and the outputs if it succeeded. No message can match by quoting the folder."""
     if isinstance(model, onnx.ModelProto):
         onnx.save(model, folder / "model.onnx")
-        model = folder / "model.onnx"
+        model = "model.onnx"
     np.savez(folder / "in.npz", **feed)
-    files = ["--inputs", folder / "in.npz", "--save", folder / "out.npz"]
-    done = kiln("run", model, *files, "--effort", 0, *options, status=status)
+    done = kiln(
+        "run", model, "--inputs", "in.npz", "--save", "out.npz", "--effort", 0, *options, status=status, cwd=folder
+    )
     if done.returncode != 0:
         return done, None
     with np.load(folder / "out.npz") as saved:

@@ -37,7 +37,7 @@ def test_too_many_axes_are_refused(build):
     ]:
         m = Model()
         fill(m)
-        assert "16" in build(m.proto(), status=2)
+        assert "at most 16" in build(m.proto(), status=2)
     m = Model()
     m.Relu(m.input(*[1] * 16))
     build(m.proto(), status=0)

@@ -159,7 +159,7 @@ def test_help_and_version_go_to_standard_output(kiln):
 
 def test_a_progress_bar_shows_on_a_terminal_only(kiln):
     words = ["build", DIGITS, "-o", "m.plan", "--device", "cpu", "--timing-cache", "", "--effort", "1"]
-    assert "\r" not in kiln(*words).stderr
+    assert "\x1b[K" not in kiln(*words).stderr
     screen, terminal = pty.openpty()
     with subprocess.Popen([kiln.path, *words], stdout=subprocess.DEVNULL, stderr=terminal, env=kiln.env):
         os.close(terminal)

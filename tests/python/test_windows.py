@@ -70,12 +70,8 @@ def exe(kiln, unzipped):
 def test_there_is_no_other_dll_to_copy_and_only_the_header_is_exported(unzipped):
     listings = [output_of("x86_64-w64-mingw32-objdump", "-p", unzipped / "bin" / x) for x in ("kiln.dll", "kiln.exe")]
     for listing in listings:
-        assert set(re.findall(r"DLL Name: (\S+)", listing.lower().replace("dll name", "DLL Name"))) <= {
-            "kernel32.dll",
-            "msvcrt.dll",
-            "advapi32.dll",
-            "shell32.dll",
-        }
+        needed = set(re.findall(r"dll name: (\S+)", listing.lower()))
+        assert {"kernel32.dll"} <= needed <= {"kernel32.dll", "msvcrt.dll", "advapi32.dll", "shell32.dll"}
     header = "".join(path.read_text() for path in (unzipped / "include/kiln").glob("*.h"))
     exported = re.findall(r"^\t\[ *\d+\] (\w+)$", listings[0], re.MULTILINE)
     assert sorted(exported) == sorted(re.findall(r"^KILN_API .*?(\w+)\(", header, re.MULTILINE))
