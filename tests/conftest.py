@@ -68,6 +68,12 @@ def has_gpu() -> bool:
     return major.value >= 8
 
 
+@pytest.fixture(scope="session")
+def gpu(has_gpu: bool) -> None:
+    if not has_gpu:
+        pytest.skip("no GPU")
+
+
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request: pytest.FixtureRequest, has_gpu: bool) -> str:
     if request.param == "cuda" and not has_gpu:

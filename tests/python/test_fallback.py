@@ -138,9 +138,8 @@ def test_the_packages_command_brings_the_provider(device):
     assert_same(dict(np.load("out.npz")), expected(model, X))
 
 
-def test_a_plugin_without_a_function_for_the_gpu_runs_on_the_cpu(kiln, has_gpu):
-    if not has_gpu:
-        pytest.skip("no GPU")
+@pytest.mark.usefixtures("gpu")
+def test_a_plugin_without_a_function_for_the_gpu_runs_on_the_cpu(kiln):
     kilnrt.plugin("OnHost", domain="test")(lambda x: x + 1)
     model = model_of(foreign("OnHost", ["a"], "b", "test"))
     engine = kilnrt.build(model, device="cuda")

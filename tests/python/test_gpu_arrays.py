@@ -12,16 +12,10 @@ import pytest
 from models import save_model
 from onnx import TensorProto, helper
 
-pytestmark = pytest.mark.large
+pytestmark = [pytest.mark.large, pytest.mark.usefixtures("gpu")]
 
 SHAPE = (64, 1024)
 DELAY = 400_000_000  # Clock ticks: about a fifth of a second.
-
-
-@pytest.fixture(scope="module", autouse=True)
-def gpu(has_gpu):
-    if not has_gpu:
-        pytest.skip("no GPU")
 
 
 @pytest.fixture(scope="module")

@@ -209,9 +209,8 @@ def test_source_that_does_not_fit_is_refused(kernel, message):
 
 @pytest.mark.large
 @pytest.mark.parametrize("arrays", ["torch", "cupy"])
-def test_frameworks_work_in_order_with_the_engines_stream(has_gpu, arrays):
-    if not has_gpu:
-        pytest.skip("no GPU")
+@pytest.mark.usefixtures("gpu")
+def test_frameworks_work_in_order_with_the_engines_stream(arrays):
     pytest.importorskip(arrays)
     kilnrt.plugin("Op", domain="test", arrays=arrays)(lambda x: x * x)
     engine = kilnrt.build(around("Op"), device="cuda")

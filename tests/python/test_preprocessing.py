@@ -111,12 +111,6 @@ def test_every_format_gives_the_levels_of_pillow_or_opencv(resampling, fit):
             np.testing.assert_array_equal(got, want, f"{form} {pixels.shape}, grey: {grey}")
 
 
-@pytest.fixture
-def gpu(has_gpu):
-    if not has_gpu:
-        pytest.skip("no GPU")
-
-
 @pytest.mark.usefixtures("gpu")
 @pytest.mark.parametrize("fit", FITS)
 @pytest.mark.parametrize("resampling", FILTERS)

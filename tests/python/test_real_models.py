@@ -110,12 +110,6 @@ def fixed_fp16(inputs):
     return ["--precision", "fp16", "--kernels", "generated", *shapes]
 
 
-@pytest.fixture
-def gpu(has_gpu):
-    if not has_gpu:
-        pytest.skip("no GPU")
-
-
 @pytest.mark.usefixtures("gpu")
 @pytest.mark.parametrize("name", ["resnet50", "efficientnet_b0", "bert_base"])
 def test_ten_thousand_runs_from_four_gpu_contexts_give_the_same_bits(kiln, name):

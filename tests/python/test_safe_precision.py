@@ -46,9 +46,8 @@ def test_only_what_overflows_is_kept_in_fp32(kiln, device, batch):
     assert types[:4] == ["f16", "f16", "f32", "f16"]
 
 
-def test_calibration_makes_the_outputs_finite_and_right(kiln, has_gpu):
-    if not has_gpu:
-        pytest.skip("no GPU")
+@pytest.mark.usefixtures("gpu")
+def test_calibration_makes_the_outputs_finite_and_right(kiln):
     model, half = products(), ("--precision", "fp16", "--device", "cuda")
     assert not np.isfinite(saved_outputs(kiln, model, *half, inputs=X)["r4"]).all()
     assert '"layer2/product"' in kiln("run", model, *half, "--inputs", "in.npz", "--find-nan", status=2).stderr

@@ -184,9 +184,8 @@ def test_a_wrong_option_is_named(torch, options):
         compiled(torch, torch.nn.ReLU(), **options)(torch.ones(2))
 
 
-def test_work_keeps_its_order_on_the_callers_stream(torch, has_gpu):
-    if not has_gpu:
-        pytest.skip("no GPU")
+@pytest.mark.usefixtures("gpu")
+def test_work_keeps_its_order_on_the_callers_stream(torch):
     net, x = small_net(torch, "cuda"), torch.zeros(2, 3, 12, 12, device="cuda")
     fast, stream, want = compiled(torch, net), torch.cuda.Stream(), net(x + 1)
     torch.cuda.synchronize()
@@ -199,9 +198,8 @@ def test_work_keeps_its_order_on_the_callers_stream(torch, has_gpu):
     assert_same(torch, got, want)
 
 
-def test_a_call_can_be_captured_in_a_cuda_graph(torch, has_gpu):
-    if not has_gpu:
-        pytest.skip("no GPU")
+@pytest.mark.usefixtures("gpu")
+def test_a_call_can_be_captured_in_a_cuda_graph(torch):
     net, x = small_net(torch, "cuda"), torch.zeros(2, 3, 12, 12, device="cuda")
     fast, stream, graph = compiled(torch, net), torch.cuda.Stream(), torch.cuda.CUDAGraph()
     with torch.cuda.stream(stream):
