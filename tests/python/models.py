@@ -1,7 +1,8 @@
-"""Small models for the command's tests, and their answers according to ONNX Runtime."""
+"""Models for the tests, and their answers according to Kiln and to ONNX Runtime."""
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,13 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-DEMO = Path(__file__).resolve().parents[2] / "examples/digits"
+ROOT = Path(__file__).resolve().parents[2]
+DEMO = ROOT / "examples/digits"
 DIGITS = DEMO / "digits.onnx"
+MODELS = Path(os.environ.get("KILN_MODELS", ROOT / "build/models")).absolute()
+# The quickest build, for the command and for kilnrt.
+CPU = ("--device", "cpu", "--effort", 0)
+QUICK = {"device": "cpu", "effort": 0}
 Arrays = dict[str, np.ndarray]
 
 
@@ -51,6 +57,16 @@ def conv_model(path: Path) -> Path:
     ]
     inputs = {"x": ["batch", 3, "height", "width"], "gain": []}
     return save_model(path, nodes, inputs, ["z", "a"], {"w": normal(8, 3, 3, 3) / 5})
+
+
+def zoo_model(name: str) -> Path:
+    """One of the benchmark's, which is exported once and kept in $KILN_MODELS."""
+    if not (path := MODELS / f"{name}.onnx").exists():
+        from zoo import ZOO
+
+        MODELS.mkdir(parents=True, exist_ok=True)
+        ZOO[name].export(path)
+    return path
 
 
 def normal(*shape: int) -> np.ndarray:

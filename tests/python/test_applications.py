@@ -2,8 +2,7 @@
 
 import numpy as np
 import pytest
-from models import saved_outputs
-from test_real_models import MODELS
+from models import MODELS, saved_outputs
 
 pytestmark = pytest.mark.large
 

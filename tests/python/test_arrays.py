@@ -5,10 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from models import assert_same, echo_model, normal, save_model, saved_outputs
+from models import CPU, assert_same, echo_model, normal, save_model, saved_outputs
 from onnx import helper
-
-CPU = ("--device", "cpu", "--effort", 0)
 
 
 @pytest.mark.parametrize("code", ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"])

@@ -7,11 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from models import DEMO, DIGITS, conv_inputs, echo_model, normal, save_model
+from models import CPU, DEMO, DIGITS, conv_inputs, echo_model, normal, save_model
 from onnx import helper
 from PIL import Image
 
-CPU = ("--device", "cpu", "--effort", 0)
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 102400\n"
 
 

@@ -7,10 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from models import echo_model
+from models import CPU, echo_model
 from PIL import Image
 
-CPU = ("--device", "cpu", "--effort", 0)
 # Finds each of its 4 by 4 cells that holds something red, as class 1.
 CFG = """[net]
 width=64

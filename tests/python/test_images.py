@@ -10,10 +10,9 @@ from pathlib import Path
 import kilnrt
 import numpy as np
 import pytest
-from models import echo_model, saved_outputs
+from models import CPU, echo_model, saved_outputs
 from PIL import Image, ImageOps
 
-CPU = ("--device", "cpu", "--effort", 0)
 BILINEAR = Image.Resampling.BILINEAR
 
 

@@ -7,9 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from models import DEMO, DIGITS
+from models import DEMO, DIGITS, ROOT
 
-ROOT = Path(__file__).parents[2]
 READ_SEVEN = ("run", DIGITS, "--device", "cpu", "--input", DEMO / "seven.png", "--labels", DEMO / "labels.txt")
 USE = """
 import kilnrt, numpy, sys

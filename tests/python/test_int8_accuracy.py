@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from test_real_models import MODELS
+from models import MODELS
 
 pytestmark = pytest.mark.large
 

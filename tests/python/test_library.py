@@ -1,17 +1,12 @@
 """libkiln.so as a file to ship, and the example that links it."""
 
 import re
-import subprocess
-from pathlib import Path
 
 import pytest
-from models import DEMO, DIGITS
+from models import DEMO, DIGITS, ROOT
+from shipped import declared_functions, output_of
 
 RUNTIMES = ("libstdc++", "libm.", "libgcc_s", "libc.", "libdl", "libpthread", "ld-linux")
-
-
-def output_of(*words, **settings):
-    return subprocess.run(words, capture_output=True, text=True, check=True, **settings).stdout
 
 
 @pytest.fixture
@@ -23,9 +18,8 @@ def library(kiln):
 
 
 def test_the_library_exports_its_header_and_nothing_else(library):
-    header = "".join(path.read_text() for path in (Path(__file__).parents[2] / "include/kiln").glob("*.h"))
     exported = output_of("nm", "--dynamic", "--defined-only", "--format=just-symbols", library).split()
-    assert sorted(exported) == sorted(re.findall(r"^KILN_API .*?(\w+)\(", header, re.MULTILINE))
+    assert sorted(exported) == declared_functions(ROOT / "include")
 
 
 def test_only_the_c_and_cpp_runtimes_are_needed(kiln, library):

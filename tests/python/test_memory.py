@@ -8,9 +8,8 @@ from pathlib import Path
 import kilnrt
 import numpy as np
 import pytest
-from models import assert_same, expected, normal, save_model, saved_outputs
+from models import assert_same, expected, normal, save_model, saved_outputs, zoo_model
 from onnx.helper import make_node
-from test_real_models import MODELS
 
 MIB = 1 << 20
 
@@ -147,15 +146,6 @@ def test_one_model_and_one_timing_cache_give_the_same_plan(kiln, device):
     for name in "abc":
         kiln("build", model, "-o", name, "--device", device, "--timing-cache", "timings", "--dim", "batch=1:2:8")
     assert Path("a").read_bytes() == Path("b").read_bytes() == Path("c").read_bytes()
-
-
-def zoo_model(name):
-    from zoo import ZOO
-
-    if not (path := MODELS / f"{name}.onnx").exists():
-        MODELS.mkdir(parents=True, exist_ok=True)
-        ZOO[name].export(path)
-    return path
 
 
 @pytest.mark.large

@@ -14,11 +14,9 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from models import DEMO, DIGITS, assert_same, conv_inputs, conv_model, echo_model, expected, normal, save_model
+from models import DEMO, DIGITS, QUICK, assert_same, conv_inputs, conv_model, echo_model, expected, normal, save_model
 from onnx import helper
 from PIL import Image
-
-QUICK = {"device": "cpu", "effort": 0}
 
 
 def echo(shape, dtype=np.float32, device="cpu", **options):

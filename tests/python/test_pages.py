@@ -7,11 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from models import DIGITS, normal, save_model
+from models import CPU, DIGITS, normal, save_model
 from onnx import helper
 
-QUICK = ["--device", "cpu", "--effort", "0"]
-COMMANDS = {"inspect": QUICK, "bench": [*QUICK, "--seconds", "0"], "diff": QUICK}
+COMMANDS = {"inspect": CPU, "bench": [*CPU, "--seconds", "0"], "diff": CPU}
 MARKUP = [
     "</script><script>document.title = 'ran'</script>",
     "<!--<script><img src=x onerror=\"document.title = 'ran'\">",
@@ -55,7 +54,7 @@ def test_a_page_replaces_no_file_that_is_read(kiln, command):
 
 
 def test_inspect_says_what_each_layer_reads(kiln):
-    report = kiln.json("inspect", chain_model("abcdef"), *QUICK, "--html", "page.html")
+    report = kiln.json("inspect", chain_model("abcdef"), *CPU, "--html", "page.html")
     wiring = [(layer["nodes"], layer["inputs"], layer["reads"]) for layer in report["tunings"][0]["layers"]]
     assert wiring == [
         (["a"], ["x"], []),

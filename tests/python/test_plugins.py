@@ -10,11 +10,9 @@ import kilnrt
 import numpy as np
 import pytest
 from kilnrt.plugins import FromData, Launch, Spec
-from models import assert_same, expected, normal, save_model, saved_outputs
+from models import MODELS, ROOT, assert_same, expected, normal, save_model, saved_outputs
 from onnx.helper import make_node
-from test_real_models import MODELS
 
-ROOT = Path(__file__).resolve().parents[2]
 EXAMPLES = ROOT / "examples/plugins"
 X = {"x": np.abs(normal(3, 5))}
 

@@ -1,19 +1,17 @@
 """Full-size models against PyTorch. Exports are kept in $KILN_MODELS."""
 
 import json
-import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
-from models import saved_outputs
+from models import MODELS, saved_outputs, zoo_model
 from PIL import Image, ImageOps
 
 pytestmark = pytest.mark.large
 
-MODELS = Path(os.environ.get("KILN_MODELS", Path(__file__).parents[2] / "build/models")).absolute()
 PRECISION = {"cpu": "fp32", "cuda": "fp16"}
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 ZOO_NAMES = [
@@ -59,16 +57,6 @@ def test_pretrained_resnet18_names_the_cat_as_pytorch_does(kiln, device):
     assert got == pytest.approx(want, abs=1e-3 if device == "cpu" else 5e-3)
 
 
-def exported(name):
-    source = MODELS / f"{name}.onnx"
-    if not source.exists():
-        from zoo import ZOO
-
-        MODELS.mkdir(parents=True, exist_ok=True)
-        ZOO[name].export(source)
-    return source
-
-
 def pytorch_fp16_error(name, inputs, want):
     import torch
     from compare import relative_error
@@ -85,7 +73,7 @@ def test_one_plan_is_right_at_every_batch(kiln, device, name):
     from zoo import ZOO
 
     assert list(ZOO) == ZOO_NAMES
-    kiln("build", exported(name), "-o", "m.plan", "--device", device, "--precision", PRECISION[device])
+    kiln("build", zoo_model(name), "-o", "m.plan", "--device", device, "--precision", PRECISION[device])
     model = ZOO[name].model()
     for batch in (1, 3, 8):
         inputs = ZOO[name].inputs(batch)
@@ -116,7 +104,7 @@ def test_ten_thousand_runs_from_four_gpu_contexts_give_the_same_bits(kiln, name)
     import kilnrt
 
     feeds = [seeded_inputs(name, 2, seed) for seed in range(3)]
-    kiln("build", exported(name), "-o", "m.plan", "--device", "cuda", *fixed_fp16(feeds[0]))
+    kiln("build", zoo_model(name), "-o", "m.plan", "--device", "cuda", *fixed_fp16(feeds[0]))
     engine = kilnrt.load("m.plan")
 
     def bits(context, turn):
@@ -148,7 +136,7 @@ def test_a_plan_of_generated_kernels_needs_only_the_gpus_driver(kiln, built_on):
     if built_on == "cpu":
         flags += ["--effort", 0, "--arch", "sm_{}{}".format(*torch.cuda.get_device_capability()).replace("90", "90a")]
     no_gpu = {"CUDA_VISIBLE_DEVICES": ""} if built_on == "cpu" else {}
-    kiln("build", exported("resnet50"), "-o", "m.plan", *flags, env=kiln.env | no_gpu)
+    kiln("build", zoo_model("resnet50"), "-o", "m.plan", *flags, env=kiln.env | no_gpu)
 
     np.savez("in.npz", **inputs)
     bare = kiln.env | {"KILN_CUDA_PATH": "", "KILN_CUDA_PATH_ONLY": "1", "LD_DEBUG": "files"}

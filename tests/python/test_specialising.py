@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from models import normal, save_model
+from models import normal, save_model, saved_outputs
 from onnx import helper
 
 X, W = normal(2, 3, 4), normal(1024, 1, 1, 1)
@@ -28,8 +28,7 @@ def feed(axes, gap):
 
 
 def run(kiln, file, device, *flags):
-    kiln("run", file, "--inputs", "in.npz", "--save", "out.npz", "--device", device, *flags)
-    return np.load("out.npz")["y"]
+    return saved_outputs(kiln, file, "--inputs", "in.npz", "--device", device, *flags)["y"]
 
 
 def test_a_plan_runs_every_variant_without_the_models_files(kiln, device):

@@ -9,6 +9,7 @@ from pathlib import Path
 import kilnrt
 import numpy as np
 import pytest
+from models import saved_outputs
 from tf_graphs import Graph, binary, save_checkpoint, text
 
 RANDOM = np.random.default_rng(0)
@@ -19,10 +20,7 @@ ROWS, WEIGHTS = IMAGE[0, :, 0], FILTERS[0, 0]
 
 
 def run(kiln, model, feed, *options):
-    np.savez("in.npz", **feed)
-    kiln("run", model, "--inputs", "in.npz", "--save", "out.npz", "--effort", 0, *options)
-    with np.load("out.npz") as saved:
-        return dict(saved)
+    return saved_outputs(kiln, model, "--effort", 0, *options, inputs=feed)
 
 
 def refusal(kiln, model, *options):

@@ -8,9 +8,9 @@ from pathlib import Path
 import kilnrt
 import numpy as np
 import pytest
+from models import QUICK
 
 pytestmark = pytest.mark.large
-QUICK = {"device": "cpu", "effort": 0}
 SLOT = "blocks.1.slot"
 
 

@@ -6,9 +6,9 @@ import copy
 import kilnrt
 import numpy as np
 import pytest
+from models import QUICK
 
 pytestmark = pytest.mark.large
-QUICK = {"device": "cpu", "effort": 0}
 
 
 @pytest.fixture(scope="module")

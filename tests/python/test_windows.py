@@ -10,13 +10,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from models import DEMO, DIGITS, assert_same, conv_inputs, echo_model, expected, saved_outputs
+from models import CPU, DEMO, DIGITS, ROOT, assert_same, conv_inputs, echo_model, expected, saved_outputs
 from PIL import Image
+from shipped import declared_functions, output_of
 
 pytestmark = pytest.mark.large
-ROOT = Path(__file__).parents[2]
 COMPILER = "x86_64-w64-mingw32-g++-posix"
-QUICK = ("--device", "cpu", "--effort", 0)
 
 # No C runtime at all, which no version of Visual Studio can then disagree with.
 BARE_PROGRAM = """
@@ -35,10 +34,6 @@ void start(void) {
   ExitProcess(kiln_last_error()[0] == 0 ? refusals : 0);
 }
 """
-
-
-def output_of(*words, **settings):
-    return subprocess.run(words, capture_output=True, text=True, check=True, **settings).stdout
 
 
 @pytest.fixture(scope="module")
@@ -72,14 +67,13 @@ def test_there_is_no_other_dll_to_copy_and_only_the_header_is_exported(unzipped)
     for listing in listings:
         needed = set(re.findall(r"dll name: (\S+)", listing.lower()))
         assert {"kernel32.dll"} <= needed <= {"kernel32.dll", "msvcrt.dll", "advapi32.dll", "shell32.dll"}
-    header = "".join(path.read_text() for path in (unzipped / "include/kiln").glob("*.h"))
     exported = re.findall(r"^\t\[ *\d+\] (\w+)$", listings[0], re.MULTILINE)
-    assert sorted(exported) == sorted(re.findall(r"^KILN_API .*?(\w+)\(", header, re.MULTILINE))
+    assert sorted(exported) == declared_functions(unzipped / "include")
 
 
 def test_plans_move_between_the_systems(kiln, exe, model, plan):
     exe("build", model, "-o", "m.plan", "--effort", 1, "--dim", "height=1:9:16")
-    exe("build", model, "-o", "m.plan", *QUICK)  # Over the first.
+    exe("build", model, "-o", "m.plan", *CPU)  # Over the first.
     for command, stored in [(exe, plan), (exe, "m.plan"), (kiln, "m.plan")]:
         got = saved_outputs(command, stored, "--device", "cpu", inputs=conv_inputs())
         assert_same(got, expected(model, conv_inputs()))
@@ -116,7 +110,7 @@ def test_images_are_decoded_as_on_linux(kiln, exe, name, mode, options):
     Image.radial_gradient("L").resize((31, 18)).convert("RGB").crop((0, 0, 23, 17)).convert(mode).save(
         name, exif=exif, **options
     )
-    words = (echo_model(Path("m.onnx"), [1, 3, 23, 17]), "--input", name, "--scale", 1, *QUICK)
+    words = (echo_model(Path("m.onnx"), [1, 3, 23, 17]), "--input", name, "--scale", 1, *CPU)
     np.testing.assert_allclose(
         saved_outputs(exe, *words)["y"], saved_outputs(kiln, *words)["y"], atol=2 * (name == "a.jpg")
     )
