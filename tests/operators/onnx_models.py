@@ -83,6 +83,10 @@ def run(kiln, folder, model, feed, *options, status=0):
         return done, dict(saved)
 
 
+def refusal(kiln, folder, model, feed, device="cpu"):
+    return run(kiln, folder, model, feed, "--device", device, status=2)[0].stderr
+
+
 def difference(got, want, rtol, atol):
     """Says how two tensors differ, or None."""
     if (got.dtype, got.shape) != (want.dtype, want.shape):

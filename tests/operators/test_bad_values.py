@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from nested_models import FLOAT, NestedModel
 from onnx import helper
-from onnx_models import assert_agrees, ints, run
+from onnx_models import assert_agrees, ints, refusal, run
 
 
 def maybe(m, x):
@@ -43,8 +43,7 @@ def rows(m, x, *lengths):
 def test_a_bad_value_fails_the_run(kiln, device, tmp_path, fill, words):
     m = NestedModel()
     m.show(fill(m, m.input(2, 3)))
-    done, _ = run(kiln, tmp_path, m.proto(), m.feed, "--device", device, status=2)
-    assert words in done.stderr
+    assert words in refusal(kiln, tmp_path, m.proto(), m.feed, device)
 
 
 @pytest.mark.parametrize(("a", "b"), [(1, 3), (3, 1), (3, 3)])
@@ -71,7 +70,6 @@ def test_an_empty_input_names_the_range_that_it_needs(kiln, device, tmp_path):
     m = NestedModel(past=0)
     m.show(m.Concat(m.input("past", 2), m.input(1, 2), axis=0))
     proto = m.proto()
-    done, _ = run(kiln, tmp_path, proto, m.feed, "--device", device, status=2)
-    assert "--dim past=0:" in done.stderr
+    assert "--dim past=0:" in refusal(kiln, tmp_path, proto, m.feed, device)
     _, got = run(kiln, tmp_path, proto, m.feed, "--device", device, "--dim", "past=0:4:8")
     np.testing.assert_array_equal(got[m.outputs[0]], m.feed["x1"])

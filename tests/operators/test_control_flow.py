@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from nested_models import FLOAT, NestedModel
 from onnx import AttributeProto, helper
-from onnx_models import assert_agrees, ints, run
+from onnx_models import assert_agrees, ints, refusal
 
 
 @pytest.mark.parametrize("holds", [True, False])
@@ -155,6 +155,6 @@ def test_scan_of_opset_8(kiln, device, tmp_path):
 def test_a_bad_body_is_named(kiln, tmp_path, write, words):
     m = NestedModel()
     m.show(m.loop(2000, True, [m.input(2, 3)], lambda i, go_on, h: (go_on, write(m, i, h))))
-    done, _ = run(kiln, tmp_path, m.proto(), m.feed, "--device", "cpu", status=2)
+    message = refusal(kiln, tmp_path, m.proto(), m.feed)
     for word in words:
-        assert word in done.stderr
+        assert word in message

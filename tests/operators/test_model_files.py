@@ -6,13 +6,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from onnx_models import Model, ints, run
+from onnx_models import Model, ints, refusal, run
 
 DOCS = Path(__file__).parents[2] / "docs/operators.md"
-
-
-def refusal(kiln, folder, model, feed):
-    return run(kiln, folder, model, feed, "--device", "cpu", status=2)[0].stderr
 
 
 def test_the_docs_give_every_operator_of_onnx_with_its_first_opset():

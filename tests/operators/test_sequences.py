@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from nested_models import FLOAT, INT64, NestedModel
 from onnx import helper, numpy_helper
-from onnx_models import assert_agrees, ints, run
+from onnx_models import assert_agrees, ints, refusal, run
 
 
 def test_positions(kiln, device, tmp_path):
@@ -111,6 +111,6 @@ def test_through_branches(kiln, device, tmp_path, holds):
 def test_misuse_is_named(kiln, tmp_path, fill, words):
     m = NestedModel()
     m.show(fill(m, m.SequenceConstruct(m.input(2))))
-    done, _ = run(kiln, tmp_path, m.proto(), m.feed, "--device", "cpu", status=2)
+    message = refusal(kiln, tmp_path, m.proto(), m.feed)
     for word in words:
-        assert word in done.stderr
+        assert word in message

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, numpy_helper
-from onnx_models import Model, assert_agrees, ints, reals, run
+from onnx_models import Model, assert_agrees, ints, reals, refusal
 
 LEAST, GREATEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 
@@ -118,9 +118,9 @@ def test_one_gives_way_to_zero(kiln, device, tmp_path):
 def test_bad_sizes_fail_the_run(kiln, tmp_path, fill, words):
     m = Model(a=2, b=3)
     fill(m)
-    done, _ = run(kiln, tmp_path, m.proto(), m.feed, "--device", "cpu", status=2)
+    message = refusal(kiln, tmp_path, m.proto(), m.feed)
     for word in words:
-        assert word in done.stderr
+        assert word in message
 
 
 def test_a_window_that_does_not_fit_the_guessed_sizes(kiln, device, tmp_path):
