@@ -9,6 +9,7 @@
 #include "optimize/lower.h"
 #include "runtime/scheduling.h"
 #include "support/failure.h"
+#include "support/gpu.h"
 #include "support/networks.h"
 #include "support/simulated_device.h"
 
@@ -126,11 +127,7 @@ TEST(RandomNets, LowerRight) {
 TEST(RandomNets, RunRightOnTheCpu) { build_random_nets("cpu", 120); }
 
 TEST(RandomNets, RunRightOnTheGpu) {
-  try {
-    open_cuda();
-  } catch (const Failure& failure) {
-    GTEST_SKIP() << failure.what();
-  }
+  if (std::string why; !try_open_cuda(&why)) GTEST_SKIP() << why;
   build_random_nets("cuda", 24);
 }
 

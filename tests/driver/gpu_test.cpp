@@ -12,6 +12,7 @@
 #include "graph/builder.h"
 #include "reference/reference.h"
 #include "support/failure.h"
+#include "support/gpu.h"
 
 namespace kiln::cuda {
 namespace {
@@ -31,12 +32,9 @@ Tensor input(int seed) { return wave({rows, width}, seed); }
 class OnGpu : public ::testing::Test {
  protected:
   void SetUp() override {
-    try {
-      device_ = open_cuda();
-    } catch (const Failure& failure) {
-      GTEST_SKIP() << failure.what();
-    }
-    if (std::string why; !can_compile_cuda(&why)) GTEST_SKIP() << why;
+    std::string why;
+    device_ = testing::try_open_cuda(&why);
+    if (!device_ || !can_compile_cuda(&why)) GTEST_SKIP() << why;
 
     Value x = graph_.add(Input{"x", {DType::f32, {rows, width}}});
     for (int layer = 0; layer < 4; ++layer) {

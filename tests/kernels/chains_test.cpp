@@ -13,6 +13,7 @@
 #include "kernels/chain_cases.h"
 #include "kernels/runner.h"
 #include "runtime/scheduling.h"
+#include "support/gpu.h"
 
 namespace kiln::testing {
 namespace {
@@ -83,12 +84,10 @@ TEST(Chains, Compile) {
 class CudaChains : public ::testing::TestWithParam<ChainCase> {
  protected:
   void SetUp() override {
-    try {
-      static const std::shared_ptr<Device> shared = open_cuda();
-      device = shared;
-    } catch (const Failure& failure) {
-      GTEST_SKIP() << failure.what();
-    }
+    static std::string why;
+    static const std::shared_ptr<Device> shared = try_open_cuda(&why);
+    if (!shared) GTEST_SKIP() << why;
+    device = shared;
   }
 
   void verify(const Offers::Offer& offer) const {

@@ -9,6 +9,7 @@
 #include "backend/cuda/driver.h"
 #include "backend/devices.h"
 #include "kernels/runner.h"
+#include "support/gpu.h"
 
 namespace kiln::testing {
 namespace {
@@ -75,13 +76,8 @@ INSTANTIATE_TEST_SUITE_P(, Cpu, ::testing::ValuesIn(cpu_rows()), row_name);
 class Cuda : public ::testing::TestWithParam<Row> {
  protected:
   static void SetUpTestSuite() {
-    try {
-      device = open_cuda();
-    } catch (const Failure& failure) {
-      obstacle = failure.what();
-      return;
-    }
-    if (can_compile_cuda(&obstacle)) compile_for_selected_tests();
+    device = try_open_cuda(&obstacle);
+    if (device && can_compile_cuda(&obstacle)) compile_for_selected_tests();
   }
   static void TearDownTestSuite() { device.reset(); }
 

@@ -6,6 +6,7 @@
 #include "image/preprocess.h"
 #include "reference/reference.h"
 #include "support/failure.h"
+#include "support/gpu.h"
 #include "support/networks.h"
 #include "support/simulated_device.h"
 
@@ -152,12 +153,9 @@ TEST_F(Contexts, ASteadyRunAllocatesNothingOnTheHost) {
 }
 
 TEST(GpuContexts, ASteadyRunAllocatesNothing) {
-  std::shared_ptr<Device> gpu;
-  try {
-    gpu = open_cuda();
-  } catch (const Failure& failure) {
-    GTEST_SKIP() << failure.what();
-  }
+  std::string why;
+  const std::shared_ptr<Device> gpu = try_open_cuda(&why);
+  if (!gpu) GTEST_SKIP() << why;
   for (const int layers : {1, 5}) {  // Launched directly, and as a graph.
     const Net net;
     Value x = net.input({2, 64});

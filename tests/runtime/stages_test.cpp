@@ -9,6 +9,7 @@
 #include "reference/reference.h"
 #include "runtime/scheduling.h"
 #include "support/failure.h"
+#include "support/gpu.h"
 #include "support/networks.h"
 #include "support/simulated_device.h"
 
@@ -44,10 +45,7 @@ Value first_rows(Value x, const Dim& count) {
 
 std::vector<std::shared_ptr<Device>> with_real_devices(const std::shared_ptr<Device>& simulated) {
   std::vector<std::shared_ptr<Device>> devices{simulated, open_cpu(1)};
-  try {
-    devices.push_back(open_cuda());
-  } catch (const Failure&) {  // NOLINT(bugprone-empty-catch): then there is none.
-  }
+  if (const std::shared_ptr<Device> gpu = try_open_cuda()) devices.push_back(gpu);
   return devices;
 }
 
