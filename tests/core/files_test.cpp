@@ -5,8 +5,9 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <cstdlib>
 #include <filesystem>
+
+#include "support/temporary_folder.h"
 
 namespace kiln {
 namespace {
@@ -25,15 +26,9 @@ void die_while_writing(const std::string& path) {
   std::raise(SIGKILL);
 }
 
-class Files : public ::testing::Test {
+class Files : public ::testing::Test, public testing::TemporaryFolder {
  protected:
-  void SetUp() override { ASSERT_NE(mkdtemp(folder_.data()), nullptr); }
-  void TearDown() override { fs::remove_all(folder_); }
-  std::string path(const std::string& name) const { return folder_ + '/' + name; }
-  auto count() const { return std::distance(fs::directory_iterator(folder_), fs::directory_iterator()); }
-
- private:
-  std::string folder_ = ::testing::TempDir() + "kiln-files-XXXXXX";
+  auto count() const { return std::distance(fs::directory_iterator(root()), fs::directory_iterator()); }
 };
 
 TEST_F(Files, AWriterThatIsKilledLeavesNothingBehind) {

@@ -1,15 +1,14 @@
 #include <gtest/gtest.h>
-#include <sys/stat.h>
 
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
-#include <fstream>
 
 #include "backend/cpu/system.h"
 #include "backend/devices.h"
 #include "support/failure.h"
 #include "support/networks.h"
+#include "support/temporary_folder.h"
 
 namespace kiln::testing {
 namespace {
@@ -91,22 +90,15 @@ TEST(CpuDevice, TakesTheInstructionSetThatTheEnvironmentNames) {
 }
 
 TEST(CpuDevice, ReadsTheQuotasOfControlGroups) {
-  std::string root = ::testing::TempDir() + "kiln-groups-XXXXXX";
-  ASSERT_NE(mkdtemp(root.data()), nullptr);
-  const std::array folders{"/outer", "/outer/inner", "/cpu"};
-  const std::map<std::string, std::string> files{{"/outer/cpu.max", "250000 100000\n"},
-                                                 {"/outer/inner/cpu.max", "max 100000\n"},
-                                                 {"/cpu/cpu.cfs_quota_us", "50000\n"},
-                                                 {"/cpu/cpu.cfs_period_us", "100000\n"}};
-  for (const char* folder : folders) mkdir((root + folder).c_str(), 0700);
-  for (const auto& [name, text] : files) std::ofstream(root + name) << text;
+  const TemporaryFolder groups;
+  groups.add("outer/cpu.max", "250000 100000\n");
+  groups.add("outer/inner/cpu.max", "max 100000\n");
+  groups.add("cpu/cpu.cfs_quota_us", "50000\n");
+  groups.add("cpu/cpu.cfs_period_us", "100000\n");
 
-  EXPECT_EQ(cpu::core_quota("0::/outer/inner\n", root), 2.5);
-  EXPECT_EQ(cpu::core_quota("5:cpuset:/outer\n4:cpu,cpuacct:/container\n", root), 0.5);
-  EXPECT_EQ(cpu::core_quota("0::/\n", root), std::nullopt);
-
-  for (const auto& [name, text] : files) std::remove((root + name).c_str());
-  for (const char* folder : {folders[1], folders[0], folders[2], ""}) std::remove((root + folder).c_str());
+  EXPECT_EQ(cpu::core_quota("0::/outer/inner\n", groups.root()), 2.5);
+  EXPECT_EQ(cpu::core_quota("5:cpuset:/outer\n4:cpu,cpuacct:/container\n", groups.root()), 0.5);
+  EXPECT_EQ(cpu::core_quota("0::/\n", groups.root()), std::nullopt);
 }
 
 }  // namespace
