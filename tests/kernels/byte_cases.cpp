@@ -15,9 +15,7 @@ Array bytes_of(const Array& array, DType dtype) {
   return dtype == DType::u8 ? array.of(dtype).between(0, 255) : array.of(dtype).between(-128, 127);
 }
 
-Array pixels_of(Shape shape, DType dtype = DType::u8) {
-  return bytes_of(Array(std::move(shape)).channels_last(), dtype);
-}
+Array pixels_of(Shape shape, DType dtype = DType::u8) { return bytes_of(nhwc(std::move(shape)), dtype); }
 
 Array whole_numbers(const Array& array, double least, double greatest) {
   return array.of(DType::f32).holding(whole, least, greatest);

@@ -4,6 +4,8 @@
 #include <numeric>
 #include <utility>
 
+#include "core/error.h"
+
 namespace kiln::testing {
 namespace {
 
@@ -215,6 +217,12 @@ const Cases& all_cases() {
     return table;
   }();
   return cases;
+}
+
+const Case& case_named(std::string_view name) {
+  const auto found = std::ranges::find(all_cases(), name, &Case::name);
+  ensure(found != all_cases().end(), "the table has no such case");
+  return *found;
 }
 
 Window window(int rank, int64_t size, int64_t stride, int64_t padding, int64_t dilation) {

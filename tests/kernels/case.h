@@ -68,6 +68,8 @@ class Array {
   Values values;
 };
 
+inline Array nhwc(Shape shape) { return Array(std::move(shape)).channels_last(); }
+
 /// A group, written as its operator and then the steps of its epilogue.
 class Case {
  public:
@@ -123,6 +125,7 @@ void add_byte_cases(Cases& table);
 void add_reduction_cases(Cases& table);
 void add_elementwise_cases(Cases& table);
 void add_order_cases(Cases& table);
+const Case& case_named(std::string_view name);
 
 /// The same size, stride, padding and dilation along each of `rank` axes.
 Window window(int rank, int64_t size, int64_t stride, int64_t padding, int64_t dilation = 1);

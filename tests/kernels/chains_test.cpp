@@ -10,6 +10,7 @@
 #include "backend/devices.h"
 #include "compile/trial.h"
 #include "compile/tuner.h"
+#include "core/process.h"
 #include "kernels/chain_cases.h"
 #include "kernels/runner.h"
 #include "runtime/scheduling.h"
@@ -68,7 +69,7 @@ TEST(Chains, AreOfferedWhereTheyHold) {
 
 TEST(Chains, Compile) {
   if (std::string why; !can_compile_cuda(&why)) GTEST_SKIP() << why;
-  const bool everything = setting("KILN_TEST_ALL") == "1";
+  const bool everything = environment("KILN_TEST_ALL") == "1";
   for (const char* architecture : {"sm_86", "sm_90a"}) {
     const std::unique_ptr<Target> target = cuda_target(architecture);
     std::set<std::string> families;

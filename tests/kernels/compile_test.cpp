@@ -6,12 +6,13 @@
 #include <set>
 
 #include "backend/devices.h"
+#include "core/process.h"
 #include "kernels/runner.h"
 
 namespace kiln::testing {
 namespace {
 
-bool everything() { return setting("KILN_TEST_ALL") == "1"; }
+bool everything() { return environment("KILN_TEST_ALL") == "1"; }
 
 /// The first, the middle and the last.
 std::vector<KernelChoice> spread(const std::vector<KernelChoice>& all) {

@@ -8,6 +8,7 @@
 
 #include "backend/cuda/driver.h"
 #include "backend/devices.h"
+#include "core/process.h"
 #include "kernels/runner.h"
 #include "support/gpu.h"
 
@@ -35,7 +36,7 @@ std::string row_name(const ::testing::TestParamInfo<Row>& info) { return info.pa
 /// The largest cases are there to fill a GPU. A CPU has no TF32, and 16 bits only where a model names it.
 std::vector<Row> cpu_rows() {
   std::vector<Row> rows = all_rows();
-  const bool everything = setting("KILN_TEST_ALL") == "1";
+  const bool everything = environment("KILN_TEST_ALL") == "1";
   size_t halves = 0;
   std::erase_if(rows, [&](const Row& row) {
     if (row.precision == Precision::tf32) return true;
@@ -49,7 +50,7 @@ std::vector<Row> cpu_rows() {
 /// One for each instruction set that this processor has.
 std::vector<std::shared_ptr<Device>> open_cpus() {
   std::vector<std::shared_ptr<Device>> devices{open_cpu()};
-  if (!setting("KILN_CPU_ISA").empty()) return devices;
+  if (!environment("KILN_CPU_ISA").empty()) return devices;
   std::set<std::string> seen{devices[0]->target().architecture()};
   for (const char* isa : {"avx2", "sse4"}) {
     setenv("KILN_CPU_ISA", isa, 1);

@@ -3,8 +3,6 @@
 
 #include <gtest/gtest.h>
 
-#include <algorithm>
-
 #include "reference/group.h"
 
 namespace kiln::testing {
@@ -17,8 +15,6 @@ Storage right_output(const Group& group, Problem& problem) {
   copy_elements(reference::evaluate(group, inputs, problem.sizes()).strided(), output.strided());
   return output;
 }
-
-const Case& named(std::string_view name) { return *std::ranges::find(all_cases(), name, &Case::name); }
 
 bool says(const std::string& report, std::string_view words) { return report.find(words) != std::string::npos; }
 
@@ -33,7 +29,7 @@ TEST(Judge, PassesTheRoundedReference) {
 }
 
 TEST(Judge, CatchesStrayAndMissingWrites) {
-  const Case& source = named("matmul_odd_slices");
+  const Case& source = case_named("matmul_odd_slices");
   const Group group = source.group(Precision::fp32);
   Problem problem(source, group, {});
   Storage output = right_output(group, problem);
@@ -43,7 +39,7 @@ TEST(Judge, CatchesStrayAndMissingWrites) {
 }
 
 TEST(Judge, CatchesOneWrongElementThatItDidNotSample) {
-  const Case& source = named("map_from_channels_last");
+  const Case& source = case_named("map_from_channels_last");
   const Group group = source.group(Precision::fp32);
   Problem problem(source, group, {});
   Storage output = right_output(group, problem);
@@ -53,7 +49,7 @@ TEST(Judge, CatchesOneWrongElementThatItDidNotSample) {
 }
 
 TEST(Judge, CatchesOperandsRoundedInFp32) {
-  const Case& source = named("matmul_one_tile");
+  const Case& source = case_named("matmul_one_tile");
   const Group group = source.group(Precision::fp32);
   Problem problem(source, group, {});
   Problem rounded(source, group, {});

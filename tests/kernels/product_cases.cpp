@@ -7,8 +7,6 @@
 namespace kiln::testing {
 namespace {
 
-Array nhwc(Shape shape) { return Array(std::move(shape)).channels_last(); }
-
 void add_matmuls(Cases& table) {
   const auto product = [&](std::string_view name, const Array& a, const Array& b) -> Case& {
     return table.emplace_back(strf("matmul_{}", name), MatMul{}, std::vector{a, b});

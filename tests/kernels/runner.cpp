@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <utility>
 
+#include "core/process.h"
 #include "kernels/problem.h"
 
 namespace kiln::testing {
@@ -153,11 +153,6 @@ bool still_works(Queue& queue) {
 
 }  // namespace
 
-std::string setting(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 std::string family_of(const std::string& candidate) { return candidate.substr(0, candidate.find(' ')); }
 
 std::vector<Candidate> chosen_candidates(const Target& target, const Case& source, const Group& group) {
@@ -165,10 +160,10 @@ std::vector<Candidate> chosen_candidates(const Target& target, const Case& sourc
   ensure(!all.empty(), "a group has no general kernel");
   const Candidate general = all.back();
   all.pop_back();
-  const std::string wanted = setting("KILN_TEST_KERNELS");
+  const std::string wanted = environment("KILN_TEST_KERNELS");
   std::erase_if(all, [&](const Candidate& each) { return each.name.find(wanted) == std::string::npos; });
 
-  const size_t limit = setting("KILN_TEST_LIMIT").empty() ? all.size() : std::stoul(setting("KILN_TEST_LIMIT"));
+  const size_t limit = environment("KILN_TEST_LIMIT").empty() ? all.size() : std::stoul(environment("KILN_TEST_LIMIT"));
   std::map<std::string, size_t> sizes;
   for (const Candidate& each : all) ++sizes[family_of(each.name)];
   std::map<std::string, size_t> seen;
@@ -199,7 +194,7 @@ bool check_candidates(Device& device, const Case& source, Precision precision) {
     const bool general = &candidate == candidates.data();
     const std::string title =
         strf("{} {} {} \"{}\"", source.name, name_of(precision), device.target().architecture(), candidate.name);
-    if (setting("KILN_TEST_VERBOSE") == "1") std::fprintf(stderr, "%s\n", title.c_str());
+    if (environment("KILN_TEST_VERBOSE") == "1") std::fprintf(stderr, "%s\n", title.c_str());
     const bool vendor = family_of(candidate.name) == "cudnn" || family_of(candidate.name) == "cublaslt";
     const Leeway leeway{candidate.error_growth, vendor && size_of(group.output.dtype) == 2};
     try {

@@ -13,9 +13,6 @@
 
 namespace kiln::testing {
 
-/// Empty if it is not set.
-std::string setting(const char* name);
-
 std::string family_of(const std::string& candidate);
 
 /// The candidates that the environment asks for, in the target's order. The general kernel is always the last.

@@ -1,7 +1,7 @@
 // How groups are put to the vendor libraries, which needs neither them nor a GPU.
 #include <gtest/gtest.h>
 
-#include <algorithm>
+#include <utility>
 
 #include "backend/cuda/card.h"
 #include "backend/cuda/vendor/cudnn.h"
@@ -14,9 +14,8 @@ namespace {
 
 using testing::all_cases;
 using testing::Case;
+using testing::case_named;
 using testing::Storage;
-
-const Case& case_named(std::string_view name) { return *std::ranges::find(all_cases(), name, &Case::name); }
 
 float& element(const Strided& memory, const StoredMatrix& matrix, int64_t batch, int64_t row, int64_t column) {
   if (matrix.transposed) std::swap(row, column);

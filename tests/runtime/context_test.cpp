@@ -2,6 +2,7 @@
 #include <cstring>
 #include <thread>
 
+#include "api/steps.h"
 #include "backend/devices.h"
 #include "image/preprocess.h"
 #include "reference/reference.h"
@@ -35,11 +36,6 @@ class Contexts : public ::testing::Test, public Net {
     const Dim batch = Dim::symbol("batch");
     const Value hidden = relu(matmul(input({batch, 4}), weights({4, 64})));
     output(matmul(hidden, weights({64, 4})) + input({batch, 4}));
-  }
-
-  static void set(Context& context, size_t number, const Tensor& value) {
-    context.set_shape(number, value.shape());
-    context.set_input(number, value.dtype(), value.bytes().data.get(), value.bytes().size);
   }
 
   std::shared_ptr<SimulatedDevice> device = std::make_shared<SimulatedDevice>();
@@ -144,8 +140,8 @@ TEST_F(Contexts, ASteadyRunAllocatesNothingOnTheHost) {
   size_t before = 0;
   for (int run = 0; run < 4; ++run) {
     if (run == 2) before = host_allocations;
-    set(context, 0, x);
-    set(context, 1, x);
+    api::set_tensor(context, 0, x);
+    api::set_tensor(context, 1, x);
     context.enqueue();
     context.wait();
   }
@@ -193,7 +189,7 @@ TEST_F(Contexts, TheCallersMemoryMayLieAnywhereAndOldProgramsAreRecycled) {
   const auto inputs = inputs_at({{"batch", 2}});
   const Tensor want = reference::run(*graph, inputs)[0];
   const Memory memory = device->allocate(1024);
-  set(context, 1, inputs.at("x1"));
+  api::set_tensor(context, 1, inputs.at("x1"));
   for (int offset = 0; offset < 200; offset += 4) {
     std::memset(device->real(memory.get()), 0xFF, 1024);
     std::memcpy(device->real(memory.get() + offset), inputs.at("x0").bytes().data.get(), 32);
@@ -221,9 +217,9 @@ TEST_F(Contexts, BadCallsAreExplainedAndLeaveItUsable) {
   EXPECT_TRUE(fails_with([&] { context.set_input(0, DType::f32, data, 16); }, {"f32[2, 4]", "32 bytes", "16 were"}));
   EXPECT_TRUE(fails_with([&] { context.set_input(0, DType::f16, data, 16); }, {"f32[2, 4]", "f16 was received"}));
   EXPECT_TRUE(fails_with([&] { context.output(0); }, {"\"y0\"", "run the network"}));
-  set(context, 0, x);
+  api::set_tensor(context, 0, x);
   EXPECT_TRUE(fails_with([&] { context.enqueue(); }, {"\"x1\" has no data"}));
-  set(context, 1, noise(DType::f32, {3, 4}, 1));
+  api::set_tensor(context, 1, noise(DType::f32, {3, 4}, 1));
   EXPECT_TRUE(fails_with([&] { context.enqueue(); }, {"2 in input \"x0\" but 3 in input \"x1\""}));
   context.set_shape(0, {3, 4});
   EXPECT_TRUE(fails_with([&] { context.enqueue(); }, {"\"x0\"", "48 bytes", "32 were"}));

@@ -4,6 +4,7 @@
 #include <random>
 #include <set>
 
+#include "api/steps.h"
 #include "backend/devices.h"
 #include "compile/tuner.h"
 #include "reference/reference.h"
@@ -60,11 +61,7 @@ class Stages : public ::testing::Test, public Net {
   void start(Context& context, int64_t number, const Bindings& sizes = {}) {
     given = inputs_at(sizes);
     given["x0"] = Tensor::of_integers(DType::i64, {}, {number});
-    for (size_t i = 0; i < given.size(); ++i) {
-      const Tensor& value = given.at(strf("x{}", i));
-      context.set_shape(i, value.shape());
-      context.set_input(i, value.dtype(), value.bytes().data.get(), value.bytes().size);
-    }
+    for (size_t i = 0; i < given.size(); ++i) api::set_tensor(context, i, given.at(strf("x{}", i)));
     context.enqueue();
   }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <random>
 
+#include "api/steps.h"
 #include "compile/tuner.h"
 #include "reference/reference.h"
 
@@ -52,10 +53,11 @@ Value Net::bias(Value x) const { return x + weights({1, x.dim(1).value(), 1, 1})
 
 void Net::output(Value value) const { graph->outputs.push_back({strf("y{}", graph->outputs.size()), value}); }
 
-std::map<std::string, Tensor> Net::inputs_at(const Bindings& sizes, uint32_t seed) const {
+std::map<std::string, Tensor> Net::inputs_at(const Bindings& sizes) const {
   std::map<std::string, Tensor> inputs;
+  uint32_t seed = 1000;
   for (const Value value : graph->inputs()) {
-    inputs[value.as<Input>()->tensor] = noise(value.dtype(), evaluate(value.shape(), sizes), 1000 + ++seed);
+    inputs[value.as<Input>()->tensor] = noise(value.dtype(), evaluate(value.shape(), sizes), ++seed);
   }
   return inputs;
 }
@@ -93,9 +95,7 @@ std::shared_ptr<const runtime::Engine> engine_for(const Net& net, const std::sha
   const std::map<std::string, Tensor> inputs = net.inputs_at(sizes);
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Port& port = context.engine().inputs()[i];
-    const Tensor value = transposed(inputs.at(port.name), port_order, port.type.dtype);
-    context.set_shape(i, value.shape());
-    context.set_input(i, value.dtype(), value.bytes().data.get(), value.bytes().size);
+    api::set_tensor(context, i, transposed(inputs.at(port.name), port_order, port.type.dtype));
   }
   context.enqueue();
   const std::vector<Tensor> outputs = reference::run(*net.graph, inputs);

@@ -26,7 +26,7 @@ struct Net {
   Value bias(Value x) const;
   void output(Value value) const;
   /// Named as the inputs are, and in the model's own types and order of axes.
-  std::map<std::string, Tensor> inputs_at(const Bindings& sizes, uint32_t seed = 0) const;
+  std::map<std::string, Tensor> inputs_at(const Bindings& sizes) const;
 };
 
 Value relu(Value x);
