@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/files.h"
+#include "core/words.h"
 #include "encoding.h"
 
 namespace kiln::cli {
@@ -13,8 +14,7 @@ namespace {
 
 /// Windows PowerShell redirects to UTF-16, and Notepad may add a mark to UTF-8.
 std::string text_of(const std::string& path) {
-  std::string bytes(map_file(path).view());
-  if (bytes.starts_with("\xEF\xBB\xBF")) bytes.erase(0, 3);
+  std::string bytes(without_byte_order_mark(map_file(path).view()));
   const bool wide = bytes.starts_with("\xFE\xFF") || bytes.starts_with("\xFF\xFE");
   const std::optional<std::string> text = as_utf8(std::move(bytes), wide);
   if (!text) fail("{}: cannot read it as {}; save it as UTF-8", path, wide ? "UTF-16" : "UTF-8");

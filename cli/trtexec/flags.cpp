@@ -5,6 +5,7 @@
 #include <cctype>
 
 #include "../console.h"
+#include "core/words.h"
 #include "values.h"
 
 namespace kiln::cli::trtexec {
@@ -47,7 +48,7 @@ void read_input_files(Text text, Flags& flags) {
 
 void read_percentiles(Text text, Flags& flags) {
   flags.percentiles.clear();
-  for (const std::string_view each : api::parts_of(text, ",")) flags.percentiles.push_back(number_in(each, 0, 100));
+  for (const std::string_view each : parts_of(text, ",")) flags.percentiles.push_back(number_in(each, 0, 100));
 }
 
 void read_device(Text text, Flags& flags) {

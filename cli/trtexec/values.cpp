@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 #include <cmath>
+
+#include "core/words.h"
 
 namespace kiln::cli::trtexec {
 namespace {
@@ -51,8 +52,7 @@ std::pair<std::string, std::string> name_and_value(const std::string& item) {
 
 double number_in(std::string_view text, double least, double greatest) {
   double number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error == std::errc() && end == text.data() + text.size() && number >= least && number <= greatest) return number;
+  if (parses_as(text, number) && number >= least && number <= greatest) return number;
   fail("give a number from {} to {}, not \"{}\"", least, greatest, text);
 }
 
@@ -81,7 +81,7 @@ ShapeList shapes_in(std::string_view text) {
   for (const auto& [name, sizes] : pairs_in(text)) {
     Ints& shape = shapes[name] = {};
     if (sizes == "scalar") continue;
-    for (const std::string_view size : api::parts_of(sizes, "x")) shape.push_back(count_in(size, 0, any_size.greatest));
+    for (const std::string_view size : parts_of(sizes, "x")) shape.push_back(count_in(size, 0, any_size.greatest));
   }
   return shapes;
 }
@@ -93,7 +93,7 @@ std::vector<PortFormat> formats_in(std::string_view text) {
   std::vector<PortFormat> formats;
   for (const auto& [type, layouts] : pairs_in(text)) {
     if (!types.contains(type)) fail("Kiln has no type \"{}\"", type);
-    const std::vector<std::string_view> choices = api::parts_of(layouts, "+");
+    const std::vector<std::string_view> choices = parts_of(layouts, "+");
     const auto found = std::ranges::find_if(choices, [](std::string_view x) { return x == "chw" || x == "hwc"; });
     if (found == choices.end()) fail("Kiln has no padded layout such as \"{}\"; give chw or hwc", layouts);
     formats.push_back({types.at(type), *found == "hwc"});

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <optional>
 
+#include "core/words.h"
 #include "plugin/registry.h"
 
 namespace kiln::api {
@@ -34,8 +35,7 @@ std::pair<std::string, std::string> assignment_in(const Option& option, const st
 std::optional<Ints> sizes_in(std::string_view text, std::string_view separators) {
   Ints sizes;
   for (const std::string_view part : parts_of(text, separators)) {
-    const auto [end, error] = std::from_chars(part.data(), part.data() + part.size(), sizes.emplace_back());
-    if (error != std::errc() || end != part.data() + part.size() || sizes.back() < 0) return std::nullopt;
+    if (!parses_as(part, sizes.emplace_back()) || sizes.back() < 0) return std::nullopt;
   }
   return sizes;
 }
@@ -83,8 +83,7 @@ BoxSelection& selection_of(BuildRequest& request) {
 
 double fraction_in(const Option& option, const std::string& text) {
   double value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error == std::errc() && end == text.data() + text.size() && value >= 0 && value <= 1) return value;
+  if (parses_as(text, value) && value >= 0 && value <= 1) return value;
   fail("--{} is from 0 to 1, not \"{}\"", option.name, text);
 }
 
@@ -198,16 +197,6 @@ constexpr std::array option_table = std::to_array<Option>({
 });
 
 }  // namespace
-
-std::vector<std::string_view> parts_of(std::string_view text, std::string_view separators) {
-  std::vector<std::string_view> parts;
-  for (size_t start = 0; !text.empty() && start <= text.size();) {
-    const size_t end = std::min(text.find_first_of(separators, start), text.size());
-    parts.push_back(text.substr(start, end - start));
-    start = end + 1;
-  }
-  return parts;
-}
 
 std::span<const Option> all_options() { return option_table; }
 

@@ -32,9 +32,6 @@ struct Option {
   void (*read)(const Option& option, const std::string& text, BuildRequest& request);
 };
 
-/// Empty parts are kept, but an empty text has none.
-std::vector<std::string_view> parts_of(std::string_view text, std::string_view separators);
-
 std::span<const Option> all_options();
 /// Null if there is none of that name.
 const Option* find_option(std::string_view name);

@@ -1,8 +1,7 @@
 #include "compile/device_request.h"
 
-#include <charconv>
-
 #include "backend/devices.h"
+#include "core/words.h"
 
 namespace kiln {
 namespace {
@@ -23,9 +22,7 @@ std::shared_ptr<Device> open_device(const DeviceRequest& request, const Log& log
   if (name == "cuda") return open_cuda();
   if (constexpr std::string_view prefix = "cuda:"; name.starts_with(prefix)) {
     int ordinal = -1;
-    const char* end = name.data() + name.size();
-    if (std::from_chars(name.data() + prefix.size(), end, ordinal).ptr == end && ordinal >= 0)
-      return open_cuda(ordinal);
+    if (parses_as(std::string_view(name).substr(prefix.size()), ordinal) && ordinal >= 0) return open_cuda(ordinal);
   }
   if (name != "auto") fail("\"{}\" is no device; use auto, cpu, cuda or cuda:N", name);
   try {

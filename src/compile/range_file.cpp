@@ -10,6 +10,7 @@
 #include "compile/numerics.h"
 #include "core/files.h"
 #include "core/paths.h"
+#include "core/words.h"
 #include "optimize/rules/values.h"
 
 namespace kiln {
@@ -17,11 +18,6 @@ namespace {
 
 constexpr std::string_view title = "kiln ranges";
 constexpr int range_format = 1;
-
-/// Without the byte-order mark that an editor may have added.
-std::string_view text_in(const Blob& file) {
-  return file.view().substr(file.view().starts_with("\xEF\xBB\xBF") ? 3 : 0);
-}
 
 /// The user's names where there are any, since those outlast changes to the rewrites. The first is written.
 std::map<const Node*, std::vector<std::string>> keys_of(const std::vector<Node*>& nodes) {
@@ -106,7 +102,7 @@ void check_range_destination(const std::string& path) {
   if (!is_pipe(path)) const FileWriter trial(path);
   if (!is_plain_file(path)) return;
   const Blob file = map_file(path);
-  if (file.size > 0 && !text_in(file).starts_with(title))
+  if (file.size > 0 && !without_byte_order_mark(file.view()).starts_with(title))
     fail("{}: is no file of ranges; save them under another name", path);
 }
 
@@ -132,7 +128,7 @@ void save_ranges(const std::string& path, const Graph& graph, const Quantization
 void load_ranges(const std::string& path, Graph& graph, Quantization& how, const Log& log) {
   const Blob file = map_file(path);
   try {
-    const std::map<std::string, RangeLine> entries = read_range_lines(text_in(file));
+    const std::map<std::string, RangeLine> entries = read_range_lines(without_byte_order_mark(file.view()));
     const std::vector<Node*> nodes = all_nodes(graph);
     const auto keys = keys_of(nodes);
     how.limits.assign(graph.nodes().size(), 0);

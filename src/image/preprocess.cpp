@@ -1,11 +1,11 @@
 #include "image/preprocess.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <vector>
 
 #include "core/error.h"
+#include "core/words.h"
 
 namespace kiln::image {
 namespace {
@@ -19,8 +19,7 @@ std::optional<double> real_in(std::string_view text) {
   }
   while (text.starts_with(' ')) text.remove_prefix(1);
   double value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || !std::isfinite(value)) return std::nullopt;
+  if (!parses_as(text, value) || !std::isfinite(value)) return std::nullopt;
   return value;
 }
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "core/words.h"
 #include "graph/builder.h"
-#include "import/words.h"
 
 namespace kiln {
 namespace {

@@ -11,6 +11,7 @@
 #include "core/error.h"
 #include "core/paths.h"
 #include "core/process.h"
+#include "core/words.h"
 
 namespace kiln::cuda {
 namespace {
@@ -39,10 +40,8 @@ Paths named_folders() { return split_list(environment("KILN_CUDA_PATH"), list_se
 
 Paths split_list(std::string_view list, char separator) {
   Paths items;
-  while (!list.empty()) {
-    const size_t end = std::min(list.find(separator), list.size());
-    if (end > 0) items.emplace_back(list.substr(0, end));
-    list.remove_prefix(std::min(end + 1, list.size()));
+  for (const std::string_view item : parts_of(list, {&separator, 1})) {
+    if (!item.empty()) items.emplace_back(item);
   }
   return items;
 }

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "core/error.h"
-#include "import/words.h"
+#include "core/words.h"
 
 namespace kiln::darknet {
 namespace {
@@ -12,10 +12,7 @@ namespace {
 /// Gives the lines that say something, without comments. Like Darknet, it drops blanks wherever they are.
 class CfgLines {
  public:
-  explicit CfgLines(std::string_view text) : rest_(text) {
-    constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
-    if (rest_.starts_with(byte_order_mark)) rest_.remove_prefix(byte_order_mark.size());
-  }
+  explicit CfgLines(std::string_view text) : rest_(without_byte_order_mark(text)) {}
 
   bool next() {
     for (text.clear(); text.empty() && !rest_.empty(); ++number) {

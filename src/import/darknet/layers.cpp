@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <array>
 
+#include "core/words.h"
 #include "import/darknet/layer.h"
-#include "import/words.h"
 
 namespace kiln::darknet {
 namespace {

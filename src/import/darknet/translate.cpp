@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <memory>
 
+#include "core/words.h"
 #include "import/darknet/layer.h"
 #include "import/inputs.h"
 #include "import/select_boxes.h"
-#include "import/words.h"
 
 namespace kiln::darknet {
 namespace {

@@ -4,8 +4,8 @@
 #include <array>
 #include <map>
 
+#include "core/words.h"
 #include "import/onnx/operators.h"
-#include "import/words.h"
 
 namespace kiln::onnx {
 namespace {

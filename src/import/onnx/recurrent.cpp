@@ -4,8 +4,8 @@
 #include <functional>
 #include <string>
 
+#include "core/words.h"
 #include "import/onnx/operators.h"
-#include "import/words.h"
 
 namespace kiln::onnx {
 namespace {

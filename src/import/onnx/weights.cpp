@@ -7,8 +7,8 @@
 
 #include "core/files.h"
 #include "core/paths.h"
+#include "core/words.h"
 #include "import/control.h"
-#include "import/words.h"
 
 namespace kiln::onnx {
 namespace {

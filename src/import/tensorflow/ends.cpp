@@ -4,8 +4,8 @@
 #include <ranges>
 #include <set>
 
+#include "core/words.h"
 #include "import/tensorflow/tensors.h"
-#include "import/words.h"
 
 namespace kiln::tensorflow {
 namespace {

@@ -4,10 +4,10 @@
 #include <optional>
 #include <utility>
 
+#include "core/words.h"
 #include "import/plugins.h"
 #include "import/tensorflow/fragments.h"
 #include "import/tensorflow/tensors.h"
-#include "import/words.h"
 
 namespace kiln::tensorflow {
 namespace {

@@ -3,9 +3,9 @@
 #include <array>
 
 #include "core/error.h"
+#include "core/words.h"
 #include "import/tensorflow/channels.h"
 #include "import/tensorflow/operators.h"
-#include "import/words.h"
 
 namespace kiln::tensorflow {
 namespace {

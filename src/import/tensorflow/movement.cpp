@@ -3,12 +3,12 @@
 #include <array>
 
 #include "core/error.h"
+#include "core/words.h"
 #include "import/broadcast.h"
 #include "import/proofs.h"
 #include "import/tensorflow/channels.h"
 #include "import/tensorflow/operators.h"
 #include "import/tensorflow/tensors.h"
-#include "import/words.h"
 
 namespace kiln::tensorflow {
 namespace {

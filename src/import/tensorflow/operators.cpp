@@ -3,8 +3,8 @@
 #include <unordered_map>
 
 #include "core/error.h"
+#include "core/words.h"
 #include "import/tensorflow/tensors.h"
-#include "import/words.h"
 
 namespace kiln::tensorflow {
 namespace {

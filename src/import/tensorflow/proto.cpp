@@ -5,9 +5,9 @@
 #include <numeric>
 #include <utility>
 
+#include "core/words.h"
 #include "import/protobuf.h"
 #include "import/tensorflow/text_form.h"
-#include "import/words.h"
 
 namespace kiln::tensorflow {
 namespace {

@@ -7,8 +7,8 @@
 #include <protozero/pbf_writer.hpp>
 
 #include "core/error.h"
+#include "core/words.h"
 #include "import/tensorflow/tensors.h"
-#include "import/words.h"
 
 namespace kiln::tensorflow {
 namespace {
@@ -107,9 +107,7 @@ const TextField* find_text_field(std::string_view message, std::string_view name
 
 class TextReader {
  public:
-  explicit TextReader(std::string_view text) : all_(text), rest_(text) {
-    if (rest_.starts_with("\xef\xbb\xbf")) rest_.remove_prefix(3);
-  }
+  explicit TextReader(std::string_view text) : all_(text), rest_(text) { rest_ = without_byte_order_mark(rest_); }
 
   /// The next character that is no space or comment; 0 at the end.
   char peek() {

@@ -4,10 +4,10 @@
 #include <charconv>
 
 #include "core/files.h"
+#include "core/words.h"
 #include "import/formulas.h"
 #include "import/inputs.h"
 #include "import/tensorflow/tensors.h"
-#include "import/words.h"
 
 namespace kiln::tensorflow {
 namespace {

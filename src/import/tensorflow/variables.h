@@ -5,9 +5,9 @@
 #include <set>
 #include <string>
 
+#include "core/words.h"
 #include "import/import.h"
 #include "import/tensorflow/checkpoint.h"
-#include "import/words.h"
 
 namespace kiln::tensorflow {
 

@@ -4,11 +4,11 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "core/words.h"
 #include "import/control.h"
 #include "import/tensorflow/guests.h"
 #include "import/tensorflow/operators.h"
 #include "import/tensorflow/tensors.h"
-#include "import/words.h"
 
 namespace kiln::tensorflow {
 namespace {

@@ -1,4 +1,4 @@
-// Words and numbers in the text of models and options, and lists of words in the importers' tables.
+// Takes text apart into words and numbers.
 #pragma once
 
 #include <charconv>
@@ -8,11 +8,17 @@
 
 namespace kiln {
 
+/// Any of the characters separates. Empty parts are kept, but an empty text has none.
+std::vector<std::string_view> parts_of(std::string_view text, std::string_view separators);
+
 /// Single spaces separate the `words` of these two.
-std::vector<std::string_view> words_in(std::string_view words);
+inline std::vector<std::string_view> words_in(std::string_view words) { return parts_of(words, " "); }
 bool is_among(std::string_view word, std::string_view words);
 
 std::string lower_case(std::string_view text);
+
+/// An editor may add one to UTF-8.
+std::string_view without_byte_order_mark(std::string_view text);
 
 /// False unless all of the text is one number that the type holds.
 template <class Number>
