@@ -47,10 +47,4 @@ ModelSource open_source(const std::string& path, const std::string& destination)
   return source;
 }
 
-void write_whole_file(const std::string& path, std::string_view bytes) {
-  FileWriter file(path);
-  file.write(bytes);
-  file.commit();
-}
-
 }  // namespace kiln::cli

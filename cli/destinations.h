@@ -14,6 +14,4 @@ void check_destination(const std::string& path, const Options& options);
 /// A model or a plan. Importing it fails if its weights turn out to lie in `destination`.
 ModelSource open_source(const std::string& path, const std::string& destination);
 
-void write_whole_file(const std::string& path, std::string_view bytes);
-
 }  // namespace kiln::cli

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <numbers>
 
+#include "core/files.h"
 #include "destinations.h"
 
 namespace kiln::cli {

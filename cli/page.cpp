@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "core/files.h"
 #include "destinations.h"
 
 namespace kiln::cli {

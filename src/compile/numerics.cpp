@@ -16,7 +16,6 @@ using Keep = Numerics::Keep;
 
 /// Inputs that no sample stood for may go somewhat further.
 constexpr float highest_in_half = largest_f16 * 7 / 8;
-constexpr float lowest_in_half = 0x1p-14F;
 constexpr int most_probes = 128;
 constexpr size_t most_releases = 48;
 
@@ -86,7 +85,7 @@ void keep_outside_half_range(Graph& graph) {
     if (!holds_fp32(*node) || !numerics.measured() || numerics.computes_in_fp32() || only_shows_its_input(*node))
       continue;
     if (numerics.magnitude() > highest_in_half) numerics.keep = Keep::overflow;
-    if (numerics.magnitude() > 0 && numerics.magnitude() < lowest_in_half) numerics.keep = Keep::underflow;
+    if (numerics.magnitude() > 0 && numerics.magnitude() < least_normal_f16) numerics.keep = Keep::underflow;
   }
   spread_keeping(nodes);
 }

@@ -37,6 +37,7 @@ std::string_view name_of(Precision precision);
 std::optional<DType> dtype_named(std::string_view name);
 
 inline constexpr float largest_f16 = 65504;
+inline constexpr float least_normal_f16 = 0x1p-14F;
 
 /// Conversions round to the nearest value, ties to even.
 uint16_t to_f16(float value);

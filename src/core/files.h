@@ -36,6 +36,12 @@ class FileWriter {
   std::FILE* file_ = nullptr;
 };
 
+inline void write_whole_file(const std::string& path, std::string_view bytes) {
+  FileWriter file(path);
+  file.write(bytes);
+  file.commit();
+}
+
 /// As fopen. Null if it fails, with the cause in errno.
 std::FILE* open_file(const std::string& path, const char* mode);
 /// For reading and writing. It is gone once it is closed. Null if it cannot be made.

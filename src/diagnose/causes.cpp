@@ -74,7 +74,8 @@ Suspicion explain_layer(const Reading& reading, const Evidence& evidence) {
         strf("its values reach {:.3g}, and FP16 ends at {}",
              std::max(reading.magnitude, known != evidence.truth.magnitudes.end() ? known->second : 0), largest_f16);
   } else if (found.cause == "fp16_underflow") {
-    found.at(first_with(origin, evidence.truth, [](double size) { return size > 0 && size < 0x1p-14; })).remedy = keep;
+    found.at(first_with(origin, evidence.truth, [](double size) { return size > 0 && size < least_normal_f16; }))
+        .remedy = keep;
     found.message = strf("its values are at most {:.3g}; FP16 loses digits below 6.1e-05, and all of them below 3e-08",
                          reading.magnitude);
   } else if (found.cause == "ill_conditioned") {

@@ -16,7 +16,6 @@ namespace {
 /// Winograd's larger tiles come to a quarter of this.
 constexpr double allowance_in_fp32 = 1e-4;
 constexpr double roundings_in_half = 8;
-constexpr double least_normal_half = 0x1p-14;
 
 using Operands = std::map<const View*, Tensor>;
 
@@ -70,7 +69,7 @@ std::string cause_of_error(const Group& group, const Operands& operands, const T
     }
     if (!is_finite(exact.converted(got.dtype()))) return "not_finite";
   }
-  if (got.dtype() == DType::f16 && reading.magnitude < least_normal_half) return "fp16_underflow";
+  if (got.dtype() == DType::f16 && reading.magnitude < least_normal_f16) return "fp16_underflow";
   if (chooses(group.op) && group.epilogue.is_identity()) return "wrong_kernel";
 
   Operands moved;

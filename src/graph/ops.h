@@ -295,6 +295,11 @@ struct Window {
     const Shape none(size.size(), 0);
     return before != none || after != none;
   }
+  /// Each output position reads the same position of the input, and no other.
+  bool is_pointwise() const {
+    const Ints ones(size.size(), 1);
+    return size == ones && stride == ones && !is_padded();
+  }
   static void fields(auto& window, auto&& visit) {
     visit("size", window.size), visit("stride", window.stride), visit("dilation", window.dilation);
     visit("before", window.before), visit("after", window.after);

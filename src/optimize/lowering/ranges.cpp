@@ -11,8 +11,6 @@
 namespace kiln::lowering {
 namespace {
 
-constexpr double least_normal_f16 = 0x1p-14;
-
 struct Range {
   bool large = false;
   bool tiny = false;

@@ -18,12 +18,8 @@ namespace {
 Blob kept_or_compiled(const std::string& stem, const std::string& source, const std::function<Blob()>& compile) {
   if (is_plain_file(stem + ".cubin")) return Blob::copy_of(map_file(stem + ".cubin").view());
   Blob cubin = compile();
-  for (const auto& [extension, bytes] :
-       {std::pair{".cu", std::string_view(source)}, std::pair{".cubin", cubin.view()}}) {
-    FileWriter file(stem + extension);
-    file.write(bytes);
-    file.commit();
-  }
+  write_whole_file(stem + ".cu", source);
+  write_whole_file(stem + ".cubin", cubin.view());
   return cubin;
 }
 

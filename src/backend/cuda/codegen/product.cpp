@@ -38,14 +38,6 @@ Product of_matmul(const Group& group) {
   return product;
 }
 
-bool is_pointwise(const Window& window) {
-  for (int axis = 0; axis < window.rank(); ++axis) {
-    if (window.size[axis] != 1 || window.stride[axis] != 1 || window.before[axis] != 0 || window.after[axis] != 0)
-      return false;
-  }
-  return true;
-}
-
 Product of_convolution(const Group& group, const Window& window, int64_t groups, bool transposed) {
   const View& filters = group.operands[1];
   const int64_t rank = filters.rank();
@@ -66,7 +58,7 @@ Product of_convolution(const Group& group, const Window& window, int64_t groups,
   product.channels = grouped.shape[1 - output_axis];
   product.depth = product.channels * product.taps;
   product.left = {group.operands[0], 0, product.row_axes, {1}};
-  if (groups > 1 || !is_pointwise(window)) product.window = &window;
+  if (groups > 1 || !window.is_pointwise()) product.window = &window;
   return product;
 }
 
@@ -147,8 +139,7 @@ void Product::write(KernelWriter& out, const Group& group, const std::optional<P
   if (window == nullptr) {
     out.matrix("LeftView", with_longest_run(left));
   } else {
-    bool padded = transposed;
-    for (int axis = 0; axis < window->rank(); ++axis) padded = padded || is_padded(*window, axis);
+    const bool padded = transposed || window->is_padded();
     out.line(strf("struct LeftView {{\nusing T = {};", device_type(group.operands[0].dtype)));
     out.constants({{"run", left_run(group)},
                    {"rank", window->rank()},
