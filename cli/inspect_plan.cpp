@@ -9,6 +9,7 @@
 #include "layers.h"
 #include "names.h"
 #include "prepare.h"
+#include "runtime/dim_ranges.h"
 #include "runtime/engine_state.h"
 
 namespace kiln::cli {
@@ -79,7 +80,7 @@ std::vector<Ints> shapes_to_describe(const runtime::Engine& engine, const PlanOp
       if (const auto symbol = inputs[index].type.shape[axis].symbol_name()) sizes[*symbol] = passed[axis];
     }
   }
-  for (const auto& [name, range] : engine.dims()) sizes.emplace(name, range.usual);
+  sizes.merge(runtime::usual_dims(engine.dims()));
   std::vector<Ints> shapes;
   for (const Port& port : inputs)
     shapes.push_back(fixed.contains(shapes.size()) ? fixed.at(shapes.size()) : evaluate(port.type.shape, sizes));

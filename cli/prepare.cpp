@@ -6,7 +6,7 @@
 #include "diagnose/pixels.h"
 #include "feed.h"
 #include "folder.h"
-#include "runtime/scheduling.h"
+#include "runtime/dim_ranges.h"
 #include "runtime/shapes.h"
 
 namespace kiln::cli {
@@ -52,7 +52,7 @@ std::vector<GivenInput> checked_values(const Graph& graph, const PlanOptions& ch
       api::at_place(name, [&] { return image::Preprocessing::from(image_options, chosen.channels_last_io); });
   const auto ranges = api::at_place(name, [&] { return runtime::dim_ranges(graph, chosen); });
   Bindings sizes = given_sizes(feed, inputs, chosen);
-  for (const auto& [dim, range] : ranges) sizes.emplace(dim, range.usual);
+  sizes.merge(runtime::usual_dims(ranges));
 
   runtime::InputShapes shapes(inputs, ranges, graph);
   std::vector<GivenInput> usual(inputs.size(), {.file = name});

@@ -9,7 +9,7 @@
 #include "core/files.h"
 #include "core/paths.h"
 #include "results.h"
-#include "runtime/scheduling.h"
+#include "runtime/dim_ranges.h"
 
 namespace kiln::cli {
 namespace trtexec {
@@ -25,8 +25,7 @@ void export_to(const std::string& path, const Json& json) { write_whole_file(pat
 
 /// The size of a raw file settles one open axis. With more, it has the shape that the plan was tuned for.
 void add_raw_shapes(const PlanData& plan, const Options& options, ShapeList& shapes) {
-  Bindings usual;
-  for (const auto& [name, range] : runtime::dim_ranges(*plan.graph, plan.options)) usual[name] = range.usual;
+  const Bindings usual = runtime::usual_dims(runtime::dim_ranges(*plan.graph, plan.options));
   for (const Port& port : api::inputs_of(*plan.graph)) {
     if (std::ranges::count(port.type.shape, false, &Dim::is_constant) < 2) continue;
     for (const std::string& given : options.input_files) {

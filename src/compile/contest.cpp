@@ -7,6 +7,7 @@
 #include <sstream>
 #include <utility>
 
+#include "runtime/arguments.h"
 #include "runtime/scheduling.h"
 
 namespace kiln {

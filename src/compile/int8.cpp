@@ -10,7 +10,7 @@
 
 #include "compile/numerics.h"
 #include "graph/symbols.h"
-#include "runtime/scheduling.h"
+#include "runtime/dim_ranges.h"
 
 namespace kiln {
 namespace {
@@ -229,8 +229,7 @@ void drop_slower_products(Graph& graph, const Quantization& how, const std::func
 }
 
 std::vector<Int8Choice> int8_choices(const Graph& graph, const PlanOptions& options) {
-  Bindings sizes;
-  for (const auto& [name, range] : runtime::dim_ranges(graph, options)) sizes[name] = range.usual;
+  const Bindings sizes = runtime::usual_dims(runtime::dim_ranges(graph, options));
   std::vector<Int8Choice> choices;
   for (const Node* node : all_nodes(graph)) {
     const bool is_product = std::holds_alternative<Conv>(node->op) || std::holds_alternative<MatMul>(node->op);

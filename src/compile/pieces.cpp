@@ -9,7 +9,7 @@
 #include "import/fallback/turns.h"
 #include "import/plugins.h"
 #include "plugin/provider.h"
-#include "runtime/scheduling.h"
+#include "runtime/dim_ranges.h"
 
 namespace kiln {
 namespace {
@@ -34,7 +34,7 @@ bool takes_work(Value value) {
 class PieceFinder {
  public:
   explicit PieceFinder(const PlanData& plan) : on_gpu_(is_for_gpu(plan)) {
-    for (const auto& [name, range] : runtime::dim_ranges(*plan.graph, plan.options)) usual_[name] = range.usual;
+    usual_ = runtime::usual_dims(runtime::dim_ranges(*plan.graph, plan.options));
   }
 
   void add_pieces(const Graph& graph, bool in_body) {

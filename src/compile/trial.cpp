@@ -5,6 +5,7 @@
 
 #include "compile/synthetic.h"
 #include "reference/group.h"
+#include "runtime/arguments.h"
 
 namespace kiln {
 namespace {

@@ -10,6 +10,7 @@
 #include "core/process.h"
 #include "image/preprocess.h"
 #include "runtime/chains.h"
+#include "runtime/dim_ranges.h"
 #include "runtime/scheduling.h"
 #include "runtime/usual_sizes.h"
 
@@ -258,8 +259,7 @@ struct TunedSizes {
     all = sizes_to_tune(graph, options, ranges);
     if (!all.empty()) return;
     runnable = false;
-    all.emplace_back();
-    for (const auto& [name, range] : ranges) all[0][name] = range.usual;
+    all.push_back(runtime::usual_dims(ranges));
   }
 };
 

@@ -8,6 +8,7 @@
 #include "compile/error_bound.h"
 #include "core/distance.h"
 #include "reference/group.h"
+#include "runtime/arguments.h"
 #include "runtime/weights.h"
 
 namespace kiln::diagnose {

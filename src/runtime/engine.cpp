@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "runtime/dim_ranges.h"
 #include "runtime/engine_state.h"
 #include "runtime/plugins.h"
 #include "runtime/scheduling.h"
@@ -152,8 +153,7 @@ Engine::Engine(const PlanData& plan, const Tuning& tuning, std::shared_ptr<Devic
   state.memory_limit = plan.options.memory_limit;
   state.checks.checks = state.schedule.input_checks;
   state.dims = dim_ranges(*plan.graph, plan.options);
-  Bindings usual;
-  for (const auto& [name, range] : state.dims) usual[name] = range.usual;
+  Bindings usual = usual_dims(state.dims);
 
   target.adopt(tuning.code);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/arguments.h"
 #include "runtime/cache_hints.h"
 
 namespace kiln::runtime {

@@ -4,6 +4,7 @@
 #include <tuple>
 #include <utility>
 
+#include "runtime/arguments.h"
 #include "runtime/weights.h"
 
 namespace kiln::runtime {

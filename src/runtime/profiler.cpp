@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "optimize/lower.h"
+#include "runtime/arguments.h"
 
 namespace kiln::runtime {
 namespace {

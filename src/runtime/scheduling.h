@@ -1,7 +1,6 @@
-// What the tuner and the engine must agree on: a plan's schedule for a kind of device, and the sizes to tune it for.
+// What the tuner and the engine must agree on: a plan's schedule for a kind of device.
 #pragma once
 
-#include <optional>
 #include <string>
 
 #include "optimize/stages.h"
@@ -22,12 +21,5 @@ bool is_vendor(const std::string& kernel);
 
 /// Those of `sizes` that the group's kernels depend on.
 Bindings sizes_of(const Group& group, const Bindings& sizes);
-
-/// The range of each open dimension. Where the options give none, `usual` is a guess that passes the graph's checks.
-std::map<std::string, DimRange> dim_ranges(const Graph& graph, const PlanOptions& options);
-
-/// The sizes nearest to `wanted`, within their ranges, that pass the graph's checks.
-std::optional<Bindings> nearest_valid_sizes(const Graph& graph, const std::map<std::string, DimRange>& ranges,
-                                            const Bindings& wanted);
 
 }  // namespace kiln::runtime
