@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <deque>
 #include <future>
-#include <thread>
 #include <utility>
 
 #include "answers.h"
+#include "backend/cpu/system.h"
 #include "commands.h"
 #include "console.h"
 #include "destinations.h"
@@ -66,8 +66,7 @@ class Runner {
   void run_folder() {
     const std::vector<std::string>& files = ready_.pictures->files;
     // A GPU would wait for the decoder, but a CPU's cores are busy with the network.
-    const size_t ahead =
-        ready_.context->engine().device().is_host() ? 1 : std::clamp(std::thread::hardware_concurrency(), 1U, 8U);
+    const size_t ahead = ready_.context->engine().device().is_host() ? 1 : std::min(cpu::usable_cores(), 8);
     std::deque<std::future<Picture>> decoding;
     std::vector<Picture> batch;
     for (size_t done = 0; done < files.size(); ++done) {

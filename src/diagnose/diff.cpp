@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <set>
-#include <thread>
 #include <utility>
 
+#include "backend/cpu/system.h"
 #include "compile/load.h"
 #include "core/distance.h"
 #include "diagnose/causes.h"
@@ -278,7 +278,7 @@ std::unique_ptr<Graph> import_for(const ModelSource& source, ImportOptions optio
 
 Diff diff_model(const ModelSource& source, const DiffRequest& request, const Log& log) {
   const int threads = request.settings.device.threads;
-  const reference::Threads lent(threads > 0 ? threads : static_cast<int>(std::thread::hardware_concurrency()));
+  const reference::Threads lent(threads > 0 ? threads : cpu::usable_cores());
   return Differ(source, request, log).run();
 }
 

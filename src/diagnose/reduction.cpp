@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <set>
-#include <thread>
 
+#include "backend/cpu/system.h"
 #include "diagnose/truth.h"
 #include "import/onnx/excerpt.h"
 #include "reference/parallel.h"
@@ -29,7 +29,8 @@ class Reducer {
     for (const auto& [name, value] : request_.inputs)
       inputs.emplace(name, in_model_order(value, request_.settings.options));
     return unless_refused([&] {
-      const reference::Threads lent(static_cast<int>(std::thread::hardware_concurrency()));
+      const int threads = request_.settings.device.threads;
+      const reference::Threads lent(threads > 0 ? threads : cpu::usable_cores());
       const std::unique_ptr<Graph> graph = import_for(source_, options, inputs, {});
       const std::vector<Tensor> outputs = reference::run(*graph, inputs);
       const std::vector<bool> varies =
