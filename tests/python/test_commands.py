@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 import os
 import pty
 import subprocess
@@ -177,3 +178,16 @@ def test_a_closed_pipe_is_no_failure(kiln, model):
     os.close(reader)
     assert kiln("inspect", model, stdout=writer).stderr == ""
     os.close(writer)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
+@pytest.mark.parametrize("top", [".venv", "lib"])
+def test_libraries_that_a_stranger_left_above_the_command_are_not_opened(kiln, top):
+    folder = Path(".venv/lib" if top == ".venv" else "lib", "python3.12/site-packages/nvidia/cuda_nvrtc/lib")
+    folder.mkdir(parents=True)
+    (folder / "libnvrtc.so.12").touch()
+    Path("unpacked").mkdir()
+    command = type(kiln)(Path(shutil.copy(kiln.path, "unpacked")).absolute(), Path("cache").absolute())
+    assert str(folder.absolute()) in command("doctor", status=None).stdout
+    os.chown(top, 4321, 4321)
+    assert str(folder.absolute()) not in command("doctor", status=None).stdout

@@ -4,6 +4,7 @@
 #include <glob.h>
 #include <link.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -88,6 +89,20 @@ Paths loader_folders() {
   return folders;
 }
 
+/// Of a link itself, not of what it points to.
+std::optional<uid_t> owner_of(const std::string& path) {
+  struct stat status{};
+  return lstat(path.c_str(), &status) == 0 ? std::optional(status.st_uid) : std::nullopt;
+}
+
+/// A folder above Kiln's own file may be one like /tmp, where anybody can leave a library.
+bool is_trusted(const std::string& prefix, const std::string& own_file) {
+  return std::ranges::all_of(std::array{prefix, prefix + "/lib"}, [&](const std::string& folder) {
+    const std::optional<uid_t> owner = owner_of(folder);
+    return owner && (owner == 0U || owner == geteuid() || owner == owner_of(own_file));
+  });
+}
+
 Paths python_prefixes() {
   Paths prefixes{environment("VIRTUAL_ENV"), environment("CONDA_PREFIX")};
   for (const std::string& folder : split_list(environment("PATH"), ':')) {
@@ -101,12 +116,13 @@ Paths python_prefixes() {
   Dl_info own{};
   const std::string library =
       dladdr(reinterpret_cast<void*>(&python_prefixes), &own) != 0 ? resolved(own.dli_fname) : "";
-  prefixes.push_back(parent(parent(program)));
+  if (const std::string prefix = parent(parent(program)); is_trusted(prefix, program)) prefixes.push_back(prefix);
   if (const size_t end = library.rfind("/lib/python3"); end != std::string::npos)
     prefixes.push_back(library.substr(0, end));
   for (const std::string& file : {program, library}) {
-    for (std::string folder = parent(file); !folder.empty(); folder = parent(folder))
-      prefixes.push_back(folder + "/.venv");
+    for (std::string folder = parent(file); !folder.empty(); folder = parent(folder)) {
+      if (is_trusted(folder + "/.venv", file)) prefixes.push_back(folder + "/.venv");
+    }
   }
   if (const std::string home = environment("HOME"); !home.empty()) prefixes.push_back(home + "/.local");
   prefixes.emplace_back("/usr/local");  // Where Debian's python3 installs.
