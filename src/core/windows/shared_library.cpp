@@ -2,7 +2,6 @@
 
 #include <windows.h>
 
-#include <system_error>
 #include <utility>
 
 #include "core/error.h"
@@ -10,6 +9,18 @@
 #include "core/paths.h"
 
 namespace kiln {
+namespace {
+
+/// The standard library's text would be in the code page, not in UTF-8.
+std::string system_message(DWORD code) {
+  std::wstring text(1024, 0);
+  constexpr DWORD how = FORMAT_MESSAGE_FROM_SYSTEM | FORMAT_MESSAGE_IGNORE_INSERTS;
+  text.resize(FormatMessageW(how, nullptr, code, 0, text.data(), static_cast<DWORD>(text.size()), nullptr));
+  text.resize(text.find_last_not_of(L".\r\n ") + 1);
+  return text.empty() ? strf("error {}", code) : path_text(text);
+}
+
+}  // namespace
 
 SharedLibrary::SharedLibrary(std::string path, Binding /*binding*/) : path_(std::move(path)) {
   std::filesystem::path file = native_path(path_);
@@ -22,9 +33,9 @@ SharedLibrary::SharedLibrary(std::string path, Binding /*binding*/) : path_(std:
   DWORD former_mode = 0;
   SetThreadErrorMode(SEM_FAILCRITICALERRORS, &former_mode);  // Else a failure shows a dialog.
   handle_ = LoadLibraryExW(file.c_str(), nullptr, search);
-  const auto code = static_cast<int>(GetLastError());
+  const DWORD code = GetLastError();
   SetThreadErrorMode(former_mode, nullptr);
-  if (handle_ == nullptr) error_ = strf("{}: {}", path_, std::system_category().message(code));
+  if (handle_ == nullptr) error_ = strf("{}: {}", path_, system_message(code));
 }
 
 void* SharedLibrary::find(const char* symbol) const {

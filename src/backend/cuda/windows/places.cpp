@@ -55,7 +55,8 @@ const char* const driver_file = "nvcuda.dll";
 const char list_separator = ';';
 
 std::vector<Folders> usual_folders(Component component) {
-  const Paths path = split_list(environment("PATH"), list_separator);
+  Paths path = split_list(environment("PATH"), list_separator);
+  for (std::string& folder : path) std::erase(folder, '"');
   std::vector<Folders> folders{{{folder_of_module(nullptr)}, "the program's folder"}, {path, "PATH"}};
   // cuDNN opens its parts by their bare names, so it works only where the system looks.
   if (component == Component::cudnn) return folders;
