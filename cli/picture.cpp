@@ -4,12 +4,12 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <cstring>
 
 #include "codecs.h"
 #include "core/files.h"
 #include "core/paths.h"
+#include "core/words.h"
 
 namespace kiln::cli {
 namespace {
@@ -97,9 +97,7 @@ Picture read_picture(const std::string& path) {
 
 std::string extension_of(const std::string& path) {
   const size_t dot = path.rfind('.');
-  std::string extension = dot != std::string::npos && dot >= folder_prefix(path).size() ? path.substr(dot) : "";
-  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return extension;
+  return dot != std::string::npos && dot >= folder_prefix(path).size() ? lower_case(path.substr(dot)) : "";
 }
 
 bool starts_as_a_picture(const std::string& path) {

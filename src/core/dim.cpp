@@ -295,7 +295,7 @@ std::string Dim::text() const {
     const std::string amount = std::to_string(term.coefficient).substr(term.coefficient < 0 ? 1 : 0);
     if (part.empty() || amount != "1") part = part.empty() ? amount : strf("{}*{}", amount, part);
     if (!text.empty()) text += term.coefficient < 0 ? " - " : " + ";
-    if (text.empty() && term.coefficient < 0) text = "-";
+    if (text.empty() && term.coefficient < 0) text += '-';
     text += part;
   }
   return text;
