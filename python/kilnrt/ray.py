@@ -9,6 +9,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from ._dtypes import name_of
 from ._engine import Engine
 from ._errors import InputError
 from ._options import EngineOptions, FilePath, words_of
@@ -70,11 +71,15 @@ def deployment(
     return Kiln.bind(_portable(plan), _worker_options(options, gpus))  # type: ignore[attr-defined]
 
 
-def _portable(plan: Plan | Engine | FilePath) -> Plan | str:
+def _absolute(path: FilePath) -> str:
     """A worker has another working folder."""
+    return os.path.abspath(path)  # noqa: PTH100
+
+
+def _portable(plan: Plan | Engine | FilePath) -> Plan | str:
     if isinstance(plan, Plan | Engine):
         return plan if isinstance(plan, Plan) else plan.plan
-    return os.path.abspath(plan)  # noqa: PTH100
+    return _absolute(plan)
 
 
 def _resources(options: EngineOptions, gpus: float) -> dict[str, float]:
@@ -83,7 +88,11 @@ def _resources(options: EngineOptions, gpus: float) -> dict[str, float]:
 
 def _worker_options(options: EngineOptions, gpus: float) -> EngineOptions:
     words_of(options, EngineOptions)  # A mistake shows here rather than in a worker's log.
-    return {"device": "cuda" if gpus else "cpu", **options, "threads": options.get("threads") or 1}
+    settled: EngineOptions = {"device": "cuda" if gpus else "cpu", **options, "threads": options.get("threads") or 1}
+    settled["plugins"] = [_absolute(library) for library in options.get("plugins") or ()]
+    if timing_cache := options.get("timing_cache"):
+        settled["timing_cache"] = _absolute(timing_cache)
+    return settled
 
 
 class _Worker:
@@ -139,4 +148,6 @@ class _Replica(_Worker):
 
 def _as_json(array: Any) -> Any:
     """JSON has no NaN and no infinity, so they become null."""
+    if name_of(array.dtype) == "bfloat16":
+        array = (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
     return np.where(np.isfinite(array), np.asarray(array).astype(object), np.array(None)).tolist()

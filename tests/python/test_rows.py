@@ -6,6 +6,7 @@ import kilnrt
 import numpy as np
 import pytest
 from kilnrt._rows import RowRunner
+from kilnrt.ray import _as_json, _Replica, _worker_options
 from models import echo_model, normal, save_model
 from onnx import helper
 
@@ -48,3 +49,23 @@ def test_an_output_without_a_batch_is_named():
     mean = helper.make_node("ReduceMean", ["x"], ["y"], axes=[0])
     with pytest.raises(kilnrt.InputError, match='output "y"'):
         runner_of(save_model(Path("m.onnx"), [mean], {"x": ["batch", 2]}, ["y"])).run([{"x": normal(2)}] * 3)
+
+
+def test_a_worker_gets_paths_that_hold_in_any_folder():
+    options = _worker_options({"plugins": ["libmine.so"], "timing_cache": "times"}, gpus=0)
+    assert (options["plugins"], options["timing_cache"]) == ([f"{Path.cwd()}/libmine.so"], f"{Path.cwd()}/times")
+    assert _worker_options({"timing_cache": ""}, gpus=0)["timing_cache"] == ""
+
+
+def test_bfloat16_becomes_json():
+    bits = np.array([0x3FC0, 0x7FC0], np.uint16)
+    assert _as_json(bits.view([("bfloat16", np.uint16)])) == [1.5, None]
+
+
+def test_a_row_that_fails_its_run_fails_alone():
+    nodes = [helper.make_node("ConstantOfShape", ["x"], ["filled"]), helper.make_node("Size", ["filled"], ["count"])]
+    nodes.append(helper.make_node("Mul", ["x", "count"], ["y"]))
+    engine = kilnrt.build(save_model(Path("m.onnx"), nodes, {"x": (np.int64, [2])}, ["y"]), device="cpu", effort=0)
+    good, bad = _Replica(engine.plan, {"device": "cpu"}).run_apart_if_need_be([{"x": np.array(n)} for n in (3, -1)])
+    assert good["y"] == 27
+    assert isinstance(bad, kilnrt.InputError)
