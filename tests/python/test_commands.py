@@ -2,9 +2,9 @@
 
 import contextlib
 import json
-import shutil
 import os
 import pty
+import shutil
 import subprocess
 import sys
 from pathlib import Path

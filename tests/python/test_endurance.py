@@ -1,6 +1,7 @@
 """Builds that are killed or run at once, and programs that run for long."""
 
 import gc
+import resource
 import subprocess
 import time
 from pathlib import Path
@@ -9,6 +10,7 @@ import kilnrt
 import numpy as np
 import pytest
 from models import DIGITS, echo_model
+from test_bad_input import limited
 
 BUILD = ("build", DIGITS, "-o", "m.plan", "--device", "cpu", "--timing-cache", "times")
 
@@ -36,6 +38,16 @@ def test_a_build_that_is_killed_leaves_the_plan_and_the_timings_whole(kiln):
     assert build.wait() == -9
     assert sorted(path.name for path in Path().iterdir()) == ["m.plan", "times"]
     assert Path("m.plan").read_bytes() == plan == built_again(kiln, 1)
+
+
+def test_a_disk_that_fills_up_within_a_timing_leaves_the_others_whole(kiln):
+    kiln(*BUILD, "--dim", "batch=1")
+    plan, room = Path("m.plan").read_bytes(), Path("times").stat().st_size + 20
+    done = kiln(*BUILD, "--dim", "batch=2", status=3, preexec_fn=limited(resource.RLIMIT_FSIZE, room))
+    assert "cannot keep timings" in done.stderr
+    assert Path("m.plan").read_bytes() == plan == built_again(kiln, 1)
+    kiln(*BUILD, "--dim", "batch=2")
+    assert Path("m.plan").read_bytes() == built_again(kiln, 2)
 
 
 def test_two_builds_at_once_keep_each_others_timings(kiln):
