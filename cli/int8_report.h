@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "compile/int8.h"
+#include "compile/int8_choices.h"
 #include "console.h"
 #include "json.h"
 

@@ -6,7 +6,7 @@
 #include "../destinations.h"
 #include "../prepare.h"
 #include "../samples.h"
-#include "compile/int8.h"
+#include "compile/int8_choices.h"
 #include "core/pattern.h"
 #include "graph/port_types.h"
 

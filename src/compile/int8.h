@@ -3,7 +3,6 @@
 
 #include <functional>
 #include <memory>
-#include <string_view>
 #include <vector>
 
 #include "compile/calibrator.h"
@@ -28,20 +27,5 @@ double drop_until_tolerance(Graph& graph, const Quantization& how, double tolera
 /// Gives up the products that are slower in bytes, if the whole is faster for that.
 void drop_slower_products(Graph& graph, const Quantization& how, const std::function<LayerTimes(const Graph&)>& time,
                           const Log& log);
-
-/// A product of a finished graph.
-struct Int8Choice {
-  Origin origin;
-  std::string_view op;
-  /// "int8", or a word for why not. "model" is for those that the model itself gives bytes.
-  std::string_view choice;
-  bool in_bytes = false;
-  double multiply_adds = 0;  ///< At the usual sizes; 0 if data decides them.
-};
-
-/// Empty unless the graph has products of bytes, or was meant to.
-std::vector<Int8Choice> int8_choices(const Graph& graph, const PlanOptions& options);
-
-std::string_view name_of(Numerics::Int8 choice);
 
 }  // namespace kiln

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compile/int8.h"
+#include "compile/int8_choices.h"
 #include "compile/numerics.h"
 #include "compile/range_file.h"
 #include "core/heap.h"

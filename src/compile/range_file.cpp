@@ -6,7 +6,7 @@
 #include <map>
 #include <sstream>
 
-#include "compile/int8.h"
+#include "compile/int8_choices.h"
 #include "compile/numerics.h"
 #include "core/files.h"
 #include "core/paths.h"

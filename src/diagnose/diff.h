@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "compile/build.h"
-#include "compile/int8.h"
+#include "compile/int8_choices.h"
 #include "import/import.h"
 
 namespace kiln::diagnose {

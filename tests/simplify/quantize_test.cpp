@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "compile/int8.h"
+#include "compile/int8_choices.h"
 #include "optimize/lower.h"
 #include "optimize/simplify.h"
 #include "reference/reference.h"
