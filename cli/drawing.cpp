@@ -10,7 +10,6 @@
 #include <numbers>
 
 #include "core/files.h"
-#include "destinations.h"
 
 namespace kiln::cli {
 namespace {

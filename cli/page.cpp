@@ -3,7 +3,6 @@
 #include <string>
 
 #include "core/files.h"
-#include "destinations.h"
 
 namespace kiln::cli {
 namespace {
