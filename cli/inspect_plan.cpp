@@ -26,6 +26,7 @@ void report_options(Report& report, const PlanData& plan) {
     rows.push_back({"dim " + name, strf("{}:{}:{}", range.least, range.usual, range.greatest)});
   }
   if (options.memory_limit > 0) rows.push_back({"memory-limit", describe_bytes(options.memory_limit)});
+  if (options.scratch_limit > 0) rows.push_back({"scratch-limit", describe_bytes(options.scratch_limit)});
   if (options.tolerance > 0) rows.push_back({"tolerance", strf("{}", options.tolerance)});
   if (!options.keep_fp32.empty()) rows.push_back({"keep-fp32", join(options.keep_fp32, " ")});
   for (const auto& [key, value] : plan.metadata) rows.push_back({key, value});

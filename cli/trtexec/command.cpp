@@ -49,9 +49,10 @@ void infer(PlanData plan, const Flags& flags, const Log& log) {
 
   const std::vector<Query> queries = run_queries(ready, flags.pace);
   print_summary(queries, flags);
-  if (const size_t scratch = context.memory().scratch; flags.workspace > 0 && scratch > flags.workspace) {
-    log.warning(strf("a kernel takes {} of scratch, more than the workspace; `kiln build --memory-limit` bounds memory",
-                     describe_bytes(scratch)));
+  // An untimed build, or a stored plan, has not heeded the limit.
+  const size_t limit = flags.options.request.settings.options.scratch_limit;
+  if (const size_t scratch = context.memory().scratch; limit > 0 && scratch > limit) {
+    log.warning(strf("this run takes {} of scratch, more than the workspace", describe_bytes(scratch)));
   }
   if (!flags.times_file.empty()) export_to(flags.times_file, times_json(queries));
   if (flags.dumps_output) print_tensors(context);

@@ -25,10 +25,15 @@ void set_option(std::string_view name, Text text, Flags& flags) {
   option.read(option, text, flags.options.request);
 }
 
+/// A workspace of 0 allows no scratch, whereas a limit of 0 is none.
+void read_workspace(Text text, Flags& flags) {
+  flags.options.request.settings.options.scratch_limit = std::max<size_t>(bytes_in(text), 1);
+}
+
 void read_pools(Text text, Flags& flags) {
   for (const auto& [pool, size] : pairs_in(text)) {
     if (pool != "workspace") fail("Kiln has no pool \"{}\"; give only workspace", pool);
-    flags.workspace = bytes_in(size);
+    read_workspace(size, flags);
   }
 }
 
@@ -80,8 +85,7 @@ constexpr auto flag_table = std::to_array<Flag>({
      [](Text text, Flags& flags) { flags.least_shapes = shapes_in(text); }},
     {"optShapes", "...", "Those to tune for", [](Text text, Flags& flags) { flags.usual_shapes = shapes_in(text); }},
     {"maxShapes", "...", "The greatest", [](Text text, Flags& flags) { flags.greatest_shapes = shapes_in(text); }},
-    {"workspace", "MiB", "Warn if a kernel's scratch is larger",
-     [](Text text, Flags& flags) { flags.workspace = bytes_in(text); }},
+    {"workspace", "MiB", "The most scratch for a kernel", read_workspace},
     {"memPoolSize", "workspace:MiB", "", read_pools},
     {"skipInference", "", "Only build", skip_inference},
     {"buildOnly", "", "", skip_inference},

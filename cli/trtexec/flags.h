@@ -35,7 +35,6 @@ struct Flags {
   bool obeys_precisions = false;
   /// One for all of that side, or one for each.
   std::vector<PortFormat> input_formats, output_formats;
-  size_t workspace = 0;  ///< In bytes; 0 if none is given.
 
   bool infers = true;
   Pace pace;

@@ -196,6 +196,7 @@ inline Plan build(const Network& network, const BuildOptions& options) {
   for (const std::string& pattern : options.keep_fp32) words.add("keep-fp32", pattern);
   if (options.tolerance) words.add_numbers<double>("tolerance", "", {*options.tolerance}, ',');
   if (options.memory_limit) words.add("memory-limit", std::to_string(*options.memory_limit));
+  if (options.scratch_limit) words.add("scratch-limit", std::to_string(*options.scratch_limit));
   if (!options.save_ranges.empty()) words.add("save-ranges", options.save_ranges);
   if (!options.ranges.empty()) words.add("ranges", options.ranges);
   const kiln_samples samples{sizeof samples, const_cast<std::vector<Sample>*>(&options.calibrate),

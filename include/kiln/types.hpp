@@ -164,8 +164,8 @@ struct BuildOptions {
   std::vector<Sample> calibrate{};
   std::vector<std::string> keep_fp32{};  ///< Names of nodes or tensors, in which `*` stands for any text.
   std::optional<double> tolerance{};
-  std::optional<size_t> memory_limit{};  ///< In bytes.
-  std::string save_ranges{}, ranges{};   ///< A file to write what `calibrate` finds, and one to read in its place.
+  std::optional<size_t> memory_limit{}, scratch_limit{};  ///< In bytes.
+  std::string save_ranges{}, ranges{};  ///< A file to write what `calibrate` finds, and one to read in its place.
 };
 
 struct EngineOptions {

@@ -64,6 +64,7 @@ class BuildOptions(ModelOptions, DeviceOptions, total=False):
     keep_fp32: Sequence[str]
     tolerance: float
     memory_limit: int | str
+    scratch_limit: int | str
 
 
 def numbers(values: Any, separator: str = ",") -> str:

@@ -102,7 +102,7 @@ void read_threads(const Option& /*option*/, const std::string& text, BuildReques
   request.settings.device.threads = static_cast<int>(count[0]);
 }
 
-void read_memory_limit(const Option& option, const std::string& text, BuildRequest& request) {
+size_t bytes_in(const Option& option, const std::string& text) {
   double size = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
   std::string_view unit(end, text.data() + text.size());
@@ -111,7 +111,7 @@ void read_memory_limit(const Option& option, const std::string& text, BuildReque
   if (error != std::errc() || unit.size() > 1 || power == std::string_view::npos) fail_form(option, text);
   size = std::ldexp(size, 10 * static_cast<int>(power));
   if (!(size >= 1 && size < 0x1p62)) fail_form(option, text);
-  request.settings.options.memory_limit = static_cast<size_t>(size);
+  return static_cast<size_t>(size);
 }
 
 bool switch_in(const Option& option, const std::string& text) {
@@ -166,7 +166,10 @@ constexpr std::array option_table = std::to_array<Option>({
      [](auto& option, auto& text, auto& request) { request.settings.save_ranges = path_in(option, text); }},
     {Kind::build, "ranges", "FILE", "Read that again, in the place of --calibrate",
      [](auto& option, auto& text, auto& request) { request.settings.ranges = path_in(option, text); }},
-    {Kind::build, "memory-limit", "512M", "Bound on weights, activations and scratch together", read_memory_limit},
+    {Kind::build, "memory-limit", "512M", "Bound on weights, activations and scratch together",
+     [](auto& option, auto& text, auto& request) { request.settings.options.memory_limit = bytes_in(option, text); }},
+    {Kind::build, "scratch-limit", "64M", "Pass over kernels that take more scratch, where another can serve",
+     [](auto& option, auto& text, auto& request) { request.settings.options.scratch_limit = bytes_in(option, text); }},
     {Kind::build, "score-threshold", "0.25", "Keep a Darknet detector's boxes that score more",
      [](auto& option, auto& text, auto& request) {
        selection_of(request).score_threshold = fraction_in(option, text);

@@ -37,7 +37,7 @@ struct Candidate {
   /// How much its arithmetic may magnify rounding errors, next to a direct sum; above 1 for Winograd.
   double error_growth = 1;
   size_t weight_bytes = 0;   ///< Of its packed constants, or 0 if they take no more than the plain ones.
-  size_t scratch_bytes = 0;  ///< At the sizes of the estimate.
+  size_t scratch_bytes = 0;  ///< Estimated; what all candidates need alike may be left out.
 };
 
 class Target {

@@ -56,7 +56,7 @@ Calibrator::Calibrator(const std::shared_ptr<Graph>& graph, PlanOptions options,
     : options_(std::move(options)), samples_(samples), device_(std::move(device)), log_(log) {
   options_.effort = 0;
   options_.vendor_libraries = false;
-  options_.memory_limit = 0;
+  options_.memory_limit = options_.scratch_limit = 0;
   options_.simulates_gpu = options_.precision != Precision::int8;
   for (const Node* node : counted) histograms_[node];
 

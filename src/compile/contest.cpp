@@ -235,7 +235,9 @@ void Contest::run(Queue& queue, const Log& log) {
   std::vector<Outcome::Placing> all;
   all.reserve(entrants.size() + 1);
   for (const Entrant& each : entrants) {
-    all.emplace_back(placing_of(*each.candidate, group_, sizes_)).seconds = each.seconds;
+    Outcome::Placing& placing = all.emplace_back(placing_of(*each.candidate, group_, sizes_));
+    placing.seconds = each.seconds;
+    placing.scratch = each.contender->kernel->scratch_bytes(sizes_);
   }
 
   for (Outcome::Placing& each : all) each.seconds *= is_vendor(each.kernel) ? vendor_handicap : 1;
@@ -347,7 +349,7 @@ void Contest::blaming(const std::string& kernel, const std::function<void()>& wo
 }
 
 std::string Contest::outcome_key(bool vendor_libraries) const {
-  return strf("{}\nplacings at effort {} vendors {}", problem_, rules_.effort, vendor_libraries);
+  return strf("{}\nranking at effort {} vendors {}", problem_, rules_.effort, vendor_libraries);
 }
 
 std::string Contest::bar_key(const std::string& kernel) const { return strf("{}\nbars {}", problem_, kernel); }

@@ -22,7 +22,7 @@ struct Outcome {
     std::string kernel;
     double seconds = 0;  ///< Estimated, if it was not timed.
     size_t growth = 0;   ///< The bytes that packing adds to the weights.
-    size_t scratch = 0;
+    size_t scratch = 0;  ///< Estimated, if it was not tried.
 
     bool is_leaner_than(const Placing& other) const { return growth < other.growth || scratch < other.scratch; }
   };

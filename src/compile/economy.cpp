@@ -56,7 +56,9 @@ Allowance allowance_for(const StagedSchedule& schedule, const Bindings& input_si
                             ? runtime::estimated_bytes(schedule, runtime::usual_sizes(schedule, input_sizes)[0].sizes)
                             : plain;
   const size_t spare = memory_limit - std::min(needed, memory_limit);
-  return {std::min(growth, spare / 2), spare / 2};
+  // Slices shrink to make room for scratch, which costs less than slower kernels would.
+  const size_t from_slices = schedule.slicing ? (memory_limit - plain) / 8 : 0;
+  return {std::min(growth, spare / 2), std::max(spare / 2, from_slices)};
 }
 
 void economise(Lineup& lineup, const Allowance& allowance) {
@@ -86,6 +88,22 @@ void economise(Lineup& lineup, const Allowance& allowance) {
     growth += growth_of(saving.role);
     consider(saving.role);
   }
+}
+
+void warn_of_scratch_beyond(size_t limit, std::span<const Lineup> lineups, const Log& log) {
+  size_t most = limit;
+  const Group* greediest = nullptr;
+  for (const Lineup& lineup : lineups) {
+    for (const auto& [group, role] : lineup.steps()) {
+      const size_t scratch = lineup.ranking(role)[lineup.choices[role].placing].scratch;
+      if (scratch <= most) continue;
+      most = scratch;
+      greediest = lineup.roles()[role].group;
+    }
+  }
+  if (greediest == nullptr) return;
+  log.warning(strf("{}: its leanest kernel takes {} of scratch, although the limit is {}", describe(greediest->origin),
+                   describe_bytes(most), describe_bytes(limit)));
 }
 
 }  // namespace kiln

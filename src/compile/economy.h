@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "compile/lineup.h"
 #include "optimize/stages.h"
@@ -21,5 +22,8 @@ Allowance allowance_for(const StagedSchedule& schedule, const Bindings& input_si
 
 /// Moves roles to leaner kernels until the lineup is within the allowance, or as near to it as they can come.
 void economise(Lineup& lineup, const Allowance& allowance);
+
+/// Names the layer whose chosen kernel takes the most scratch, if that is more than the limit.
+void warn_of_scratch_beyond(size_t limit, std::span<const Lineup> lineups, const Log& log);
 
 }  // namespace kiln

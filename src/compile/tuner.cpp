@@ -150,9 +150,11 @@ class Tournament {
   }
 
   /// The kernels for every set of sizes may each pack the weights in their own way, so they share the growth.
-  void keep_within(Allowance allowance) {
+  void keep_within(Allowance allowance, size_t scratch_limit, const Log& log) {
     allowance.growth /= std::set(all_sizes_.begin(), all_sizes_.end()).size();
+    if (scratch_limit > 0) allowance.scratch = std::min(allowance.scratch, scratch_limit);
     for (Lineup& lineup : lineups_) economise(lineup, allowance);
+    if (scratch_limit > 0) warn_of_scratch_beyond(scratch_limit, lineups_, log);
   }
 
   std::vector<double> seconds_by_group() const {
@@ -274,7 +276,7 @@ LayerTimes time_layers(const Graph& graph, const PlanOptions& options, Target& t
                         runnable ? device : nullptr, cache);
   tournament.enter_all(options.fuses, log);
   tournament.run(false, log);
-  tournament.keep_within(allowance_for(times.schedule, all_sizes[0], 0));
+  tournament.keep_within(allowance_for(times.schedule, all_sizes[0], 0), 0, log);
   times.seconds = tournament.seconds_by_group();
   return times;
 }
@@ -299,7 +301,7 @@ Tuning tune(const Graph& graph, const PlanOptions& options, Target& target, Devi
     preprocessing = std::async(&Target::compile_preprocessing, &target);
   }
   tournament.run(options.memory_limit == 0, log);  // A rehearsal holds several kernels for each layer.
-  tournament.keep_within(allowance_for(schedule, all_sizes[0], options.memory_limit));
+  tournament.keep_within(allowance_for(schedule, all_sizes[0], options.memory_limit), options.scratch_limit, log);
 
   // A kernel that has never been loaded may yet decline, on a card that we have not seen.
   tuning.code = target.compile(tournament.settle(tuning, device == nullptr), log);

@@ -26,6 +26,7 @@ struct PlanOptions {
   bool vendor_libraries = true;
   std::map<std::string, DimRange> dims;
   size_t memory_limit = 0;               ///< On weights, activations and scratch together, in bytes; 0 for none.
+  size_t scratch_limit = 0;              ///< On any one kernel's scratch, in bytes; 0 for none.
   std::vector<std::string> keep_fp32{};  ///< The patterns behind the graph's pinned nodes.
   double tolerance = 0;                  ///< That the outputs met on the samples; 0 if none was asked for.
   // These are for measuring a network, and a plan does not store them.

@@ -332,6 +332,7 @@ class Reader {
                         from.effort, from.vendor_libraries};
     for (const auto& range : from.ranges) options.dims[range->name] = {range->least, range->usual, range->greatest};
     options.memory_limit = from.memory_limit;
+    options.scratch_limit = from.scratch_limit;
     options.keep_fp32 = from.keep_fp32;
     options.tolerance = from.tolerance;
     return options;

@@ -145,6 +145,7 @@ class Writer {
     to.effort = options.effort;
     to.vendor_libraries = options.vendor_libraries;
     to.memory_limit = options.memory_limit;
+    to.scratch_limit = options.scratch_limit;
     to.keep_fp32 = options.keep_fp32;
     to.tolerance = options.tolerance;
     for (const auto& [name, sizes] : options.dims) {

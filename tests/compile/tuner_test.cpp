@@ -129,6 +129,33 @@ TEST_F(Tuner, TheBudgetGoesToTheLayersThatGainMostFromIt) {
   EXPECT_EQ(tuning.picks.at(1).at(0).kernel, "fat");
 }
 
+TEST_F(Tuner, TheFastestKernelWhoseScratchFitsWins) {
+  output(layer());
+  device->kernels = {taking("cudnn", 1e-6), taking("roomy", 2e-6), taking("snug", 5e-6), taking("bare", 9e-6)};
+  device->kernels[0].scratch_bytes = 900'000;
+  device->kernels[1].scratch_bytes = 500'000;
+  device->kernels[2].scratch_bytes = 1000;
+  // All but the first take their outcome from the cache.
+  for (const auto& [limit, kernel] : {std::pair{1000, "snug"}, {0, "cudnn"}, {899'999, "roomy"}, {999, "bare"}}) {
+    options.scratch_limit = limit;
+    EXPECT_EQ(picks().at(0), kernel) << "within " << limit;
+  }
+  options.scratch_limit = 0;
+  options.memory_limit = 400'000;
+  EXPECT_EQ(picks(), Names{"snug"});
+  EXPECT_EQ(warnings, "");
+}
+
+TEST_F(Tuner, ALayerWhoseScratchCannotFitTakesTheLeastAndWarns) {
+  output(layer());
+  device->kernels = {taking("roomy", 1e-6), taking("snug", 2e-6)};
+  device->kernels[0].scratch_bytes = 8192;
+  device->kernels[1].scratch_bytes = 4096;
+  options.scratch_limit = 1024;
+  EXPECT_EQ(picks(), Names{"snug"});
+  EXPECT_TRUE(warned("of scratch, although the limit is"));
+}
+
 TEST_F(Tuner, WrongKernelsAreDroppedInEveryPrecision) {
   output(layer(1, 64));
   for (const Precision precision : {Precision::fp32, Precision::tf32, Precision::fp16}) {

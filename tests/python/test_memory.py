@@ -114,6 +114,25 @@ def test_the_engine_is_still_usable_at_the_batch_that_it_names(device):
         engine.run({"x": normal(largest + 1, 3, 32, 32)})
 
 
+@pytest.mark.parametrize("effort", [0, 2])
+def test_a_scratch_limit_leaves_only_kernels_that_need_none(kiln, device, effort):
+    """Without it, a CPU would take Winograd's kernel, whose threads share the transformed input."""
+    node = make_node("Conv", ["x", "w"], ["y"], pads=[1] * 4)
+    model = save_model(Path("m.onnx"), [node], {"x": [1, 128, 16, 16]}, ["y"], {"w": normal(128, 128, 3, 3) / 34})
+    machine, inputs = ("--device", device, "--threads", 2), {"x": normal(1, 128, 16, 16)}
+    done = kiln("build", model, "-o", "m.plan", *machine, "--effort", effort, "--scratch-limit", 1)
+    assert "scratch" not in done.stderr
+    assert kiln.json("inspect", "m.plan", *machine)["memory"]["scratch_bytes"] == 0
+    assert_same(saved_outputs(kiln, "m.plan", *machine, inputs=inputs), expected(model, inputs))
+
+
+def test_a_layer_that_needs_more_scratch_than_the_limit_is_named(kiln):
+    node = make_node("MatMul", ["a", "b"], ["y"], "packer")
+    model = save_model(Path("m.onnx"), [node], {"a": [64, 64], "b": [64, 64]}, ["y"])
+    done = kiln("build", model, "-o", "m.plan", "--device", "cpu", "--scratch-limit", "1K")
+    assert re.search(r'"packer".* of scratch, although the limit is 1', done.stderr)
+
+
 def test_limits_that_cannot_be_met_say_what_is_needed(kiln):
     words = ("bench", classifier(4), "--device", "cpu", "--effort", 0, "--memory-limit")
     assert "weights alone need" in kiln(*words, "8K", status=3).stderr

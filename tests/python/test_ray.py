@@ -20,7 +20,7 @@ WEIGHTS = normal(4, 3)
 
 
 @pytest.fixture(scope="module")
-def ray(tmp_path_factory):
+def ray(tmp_path_factory, has_gpu):
     """It talks to nothing but itself. Without a cluster's file, Ray would ask the network which cloud it is in."""
     home = tmp_path_factory.mktemp("home")
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
@@ -31,7 +31,7 @@ def ray(tmp_path_factory):
         # Serve kills a proxy that takes three times this to start. The default of 5 is too little for a busy machine.
         patch.setenv("RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S", "60")
         ray = pytest.importorskip("ray")
-        ray.init("local", num_cpus=5, num_gpus=0, include_dashboard=False, object_store_memory=200 << 20)
+        ray.init("local", num_cpus=5, num_gpus=int(has_gpu), include_dashboard=False, object_store_memory=200 << 20)
         assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
         yield ray
         ray.shutdown()
@@ -64,6 +64,11 @@ def test_a_dataset_goes_through_a_stored_plan_of_fixed_batch(ray):
     rows = kilnrt.ray.infer(dataset, "m.plan", batch_size=7, workers=2).take_all()
     assert list(rows[0]) == ["id", "y", "together"]
     assert_whole(rows, 50)
+
+
+def test_workers_share_a_gpu(ray, gpu):
+    dataset = ray.data.from_items([{"id": number, "x": sample(number)} for number in range(50)])
+    assert_whole(kilnrt.ray.infer(dataset, engine_of(), batch_size=7, workers=2, gpus=0.5).take_all(), 50)
 
 
 def test_a_killed_worker_loses_and_repeats_no_row(ray):

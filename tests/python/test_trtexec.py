@@ -57,6 +57,11 @@ def test_a_script_builds_and_then_runs_another_shape(trtexec, model, device):
     assert "batch" in trtexec("--loadEngine=m.plan", "--shapes=x:5x3x4x4", device=device, status=2).stderr
 
 
+@pytest.mark.parametrize(("flag", "limit"), [("--workspace=16", "16.0 MiB"), ("--memPoolSize=workspace:0", "1 B")])
+def test_the_workspace_becomes_the_plans_scratch_limit(built, flag, limit):
+    assert built(DIGITS, flag)["options"]["scratch-limit"] == limit
+
+
 def test_raw_inputs_have_the_tuned_shape_unless_another_is_given(trtexec, model):
     inputs = conv_inputs(2, 9, 7)
     trtexec(f"--onnx={model}", *RANGE, loading(inputs), "--exportOutput=out.json")

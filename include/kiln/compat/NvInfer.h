@@ -111,11 +111,12 @@ class IBuilderConfig : public kiln_detail::Object {
   void setBuilderOptimizationLevel(int32_t level) noexcept { level_ = level; }
   int32_t getBuilderOptimizationLevel() const noexcept { return level_; }
 
-  // These change nothing.
   void setMemoryPoolLimit(MemoryPoolType /*pool*/, size_t bytes) noexcept { workspace_ = bytes; }
   size_t getMemoryPoolLimit(MemoryPoolType /*pool*/) const noexcept { return workspace_; }
   void setMaxWorkspaceSize(size_t bytes) noexcept { workspace_ = bytes; }
   size_t getMaxWorkspaceSize() const noexcept { return workspace_; }
+
+  // These change nothing.
   void setProfileStream(cudaStream_t /*stream*/) noexcept {}
   void setProfilingVerbosity(ProfilingVerbosity /*verbosity*/) noexcept {}
 
@@ -132,6 +133,8 @@ class IBuilderConfig : public kiln_detail::Object {
                                                          : "fp32");
     words.add("effort", level_ <= 0 ? "0" : level_ < 3 ? "1" : level_ == 3 ? "2" : "3");
     if (getFlag(BuilderFlag::kDISABLE_TIMING_CACHE)) words.add("timing-cache", "");
+    // The option takes neither 0 nor sizes that only stand for "any".
+    if (workspace_ < uint64_t{1} << 60) words.add("scratch-limit", std::to_string(workspace_ > 0 ? workspace_ : 1));
     return words;
   }
 

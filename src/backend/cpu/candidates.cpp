@@ -99,7 +99,7 @@ std::vector<Candidate> list_candidates(Machine& machine, const Group& group, con
     const double fetching = static_cast<double>(offer.grown_bytes) / memory_bytes_per_cycle;
     if (offer.grown_bytes > 4 * machine.cache_bytes && fetching > best) continue;
     candidates.push_back({offer.name, offer.cycles(sizes) / cycles_per_second, offer.error_growth,
-                          static_cast<size_t>(offer.grown_bytes)});
+                          static_cast<size_t>(offer.grown_bytes), static_cast<size_t>(offer.scratch_bytes(sizes))});
   }
   std::ranges::stable_sort(candidates, {}, &Candidate::seconds);
   // The general kernel packs its weights on every run, so it is far behind any other.

@@ -74,6 +74,8 @@ struct Offer {
   double error_growth = 1;
   /// The size of its weights, if packing multiplies them.
   int64_t grown_bytes = 0;
+  /// Estimated, and only what the group's other offers do without.
+  std::function<int64_t(const Bindings& sizes)> scratch_bytes = [](const Bindings&) { return 0; };
 };
 
 /// Has the pool run the passes that `pack` adds to fill a constant's packed form.

@@ -35,7 +35,7 @@ class TiledConvolution {
         epilogue_(*simd_, problem.destination, {0, 2, 3}, 1, panels_.factors.words) {
     const int64_t threads = passes.threads();
     const int64_t balanced = round_up(blocks_, threads);
-    const bool shares = blocks_ < 4 * threads && threads > 1 && panels_.count() > 1;
+    const bool shares = variant.shares_input(tiles_, threads);
     if (!shares && balanced <= tiles_) blocks_ = balanced;
     if (shares) blocks_ = std::max(blocks_, std::min(divide_up(threads, panels_.count()), tiles_));
     block_tiles_ = divide_up(tiles_, blocks_);

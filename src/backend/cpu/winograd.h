@@ -15,6 +15,10 @@ struct WinogradVariant {
   bool live = false;
 
   int64_t stored_floats() const { return live ? panels.floats() / panels.taps * 9 : panels.floats(); }
+  /// Whether the blocks are too few to occupy the threads, which then share the transformed input through scratch.
+  bool shares_input(int64_t tiles, int64_t threads) const {
+    return divide_up(tiles, most_tiles) < 4 * threads && threads > 1 && panels.count() > 1;
+  }
 };
 
 /// The first output of each tile along an axis, grid by grid.

@@ -7,14 +7,25 @@
 namespace kiln::cpu {
 namespace {
 
-double estimate_cycles(const Group& group, const WinogradVariant& variant, const Machine& machine,
-                       const Bindings& sizes) {
+int64_t tile_count(const Group& group, const WinogradVariant& variant, const Bindings& sizes) {
   const Ints shape = evaluate(group.output.shape, sizes);
   const Ints& dilation = std::get<Conv>(group.op).window.dilation;
-  const Panels& panels = variant.panels;
   const int64_t size = variant.transforms.size;
-  const int64_t tiles = shape[0] * std::ssize(tile_starts(shape[2], size, dilation[0])) *
-                        std::ssize(tile_starts(shape[3], size, dilation[1]));
+  return shape[0] * std::ssize(tile_starts(shape[2], size, dilation[0])) *
+         std::ssize(tile_starts(shape[3], size, dilation[1]));
+}
+
+int64_t estimate_scratch(const Group& group, const WinogradVariant& variant, const Machine& machine,
+                         const Bindings& sizes) {
+  const int64_t tiles = tile_count(group, variant, sizes);
+  if (!variant.shares_input(tiles, machine.pool.threads())) return 0;
+  return tiles * variant.panels.taps * variant.panels.depth * int64_t{sizeof(float)};
+}
+
+double estimate_cycles(const Group& group, const WinogradVariant& variant, const Machine& machine,
+                       const Bindings& sizes) {
+  const Panels& panels = variant.panels;
+  const int64_t tiles = tile_count(group, variant, sizes);
   if (tiles == 0) return 0;
   const int64_t blocks = divide_up(tiles, variant.most_tiles);
   const int64_t rows = divide_up(tiles, blocks);
@@ -59,7 +70,9 @@ Offer offer_of(const Group& group, const WinogradVariant& variant, Machine& mach
           .load = load,
           .packs_operand_1 = true,
           .error_growth = static_cast<double>(int64_t{1} << variant.transforms.size),
-          .grown_bytes = variant.live ? 0 : variant.stored_floats() * int64_t{sizeof(float)}};
+          .grown_bytes = variant.live ? 0 : variant.stored_floats() * int64_t{sizeof(float)},
+          .scratch_bytes = [=, &group, &machine](
+                               const Bindings& sizes) { return estimate_scratch(group, variant, machine, sizes); }};
 }
 
 /// Only the weights themselves tell whether it is exact. Where it is not, the direct kernel runs under its name.
