@@ -78,6 +78,20 @@ void add_request_options(CLI::App& command, Options& options, Kind last) {
       ->group(headings[2]);
 }
 
+/// Last first, as CLI11 takes them. It would give `--name=` the next word as its value, and so lose that word.
+std::vector<std::string> words_to_parse(int argc, char** argv) {
+  std::vector<std::string> words;
+  for (int i = argc - 1; i > 0; --i) {
+    std::string_view word = argv[i];
+    if (word.starts_with("--") && word.find('=') == word.size() - 1) {
+      word.remove_suffix(1);
+      words.emplace_back();
+    }
+    words.emplace_back(word);
+  }
+  return words;
+}
+
 void parse_and_run(int argc, char** argv) {
   // Through a link of that name, scripts need no change at all.
   const bool named_trtexec = argc > 0 && native_path(argv[0]).stem() == "trtexec";
@@ -150,7 +164,7 @@ void parse_and_run(int argc, char** argv) {
   app.add_subcommand("trtexec", "Build and time a model with the flags of TensorRT's trtexec");
 
   try {
-    app.parse(argc, argv);
+    app.parse(words_to_parse(argc, argv));
   } catch (const CLI::Success& request) {  // For help or the version.
     app.exit(request);
     return;
