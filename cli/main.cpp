@@ -78,16 +78,23 @@ void add_request_options(CLI::App& command, Options& options, Kind last) {
       ->group(headings[2]);
 }
 
+bool takes_value(const CLI::App& app, const std::string& name) {
+  return std::ranges::any_of(app.get_subcommands({}), [&](const CLI::App* command) {
+    const CLI::Option* option = command->get_option_no_throw(name);
+    return option != nullptr && option->get_items_expected_max() > 0;
+  });
+}
+
 /// Last first, as CLI11 takes them. It would give `--name=` the next word as its value, and so lose that word.
-std::vector<std::string> words_to_parse(int argc, char** argv) {
+std::vector<std::string> words_to_parse(const CLI::App& app, int argc, char** argv) {
   std::vector<std::string> words;
   for (int i = argc - 1; i > 0; --i) {
-    std::string_view word = argv[i];
-    if (word.starts_with("--") && word.find('=') == word.size() - 1) {
-      word.remove_suffix(1);
+    std::string word = argv[i];
+    if (word.starts_with("--") && word.ends_with('=') && takes_value(app, word.substr(0, word.size() - 1))) {
+      word.pop_back();
       words.emplace_back();
     }
-    words.emplace_back(word);
+    words.push_back(std::move(word));
   }
   return words;
 }
@@ -135,7 +142,9 @@ void parse_and_run(int argc, char** argv) {
       command("bench", "Time a model or a plan; inputs not given are random", "MODEL|PLAN", bench_command);
   bench.add_flag("--profile", options.profile, "Also time each layer");
   add_page_option(bench, "Write a page with each layer's time against its floor", options);
-  bench.add_option("--seconds", options.seconds, "How long to measure; default 1")->type_name("S");
+  bench.add_option("--seconds", options.seconds, "How long to measure; default 1")
+      ->type_name("S")
+      ->check([](const std::string& text) -> std::string { return text.empty() ? "the time is empty" : ""; });
   add_input_options(bench, options);
   add_request_options(bench, options, Kind::image);
 
@@ -164,7 +173,7 @@ void parse_and_run(int argc, char** argv) {
   app.add_subcommand("trtexec", "Build and time a model with the flags of TensorRT's trtexec");
 
   try {
-    app.parse(words_to_parse(argc, argv));
+    app.parse(words_to_parse(app, argc, argv));
   } catch (const CLI::Success& request) {  // For help or the version.
     app.exit(request);
     return;

@@ -256,11 +256,11 @@ def test_an_empty_file_name(kiln, option):
 def test_an_empty_value_does_not_take_the_next_word(kiln):
     """A script's unset variable gives one."""
     assert_refused(kiln, ["run", DIGITS, "--save=", "--json"], ["--save", "empty"])
-    kiln("build", DIGITS, "-o", "m.plan", "--device", "cpu", "--timing-cache=", "--memory-limit=200M")
+    kiln("build", DIGITS, "-o", "m.plan", "--device", "cpu", "--timing-cache=", "--memory-limit=200M", "--json=")
     assert "memory-limit" in kiln.json("inspect", "m.plan")["options"]
 
 
-@pytest.mark.parametrize("seconds", ["nan", "-1", "1e9"])
+@pytest.mark.parametrize("seconds", ["nan", "-1", "1e9", ""])
 def test_a_time_that_cannot_be_measured(kiln, seconds):
     assert_refused(kiln, ["bench", DIGITS, "--seconds", seconds], ["--seconds"])
 

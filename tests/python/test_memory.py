@@ -133,6 +133,11 @@ def test_a_layer_that_needs_more_scratch_than_the_limit_is_named(kiln):
     assert re.search(r'"packer".* of scratch, although the limit is 1', done.stderr)
 
 
+def test_a_plan_keeps_the_scratch_limit_that_python_gave(kiln):
+    kilnrt.build(classifier(1), device="cpu", effort=0, scratch_limit=MIB).save("m.plan")
+    assert kiln.json("inspect", "m.plan")["options"]["scratch-limit"] == "1.0 MiB"
+
+
 def test_limits_that_cannot_be_met_say_what_is_needed(kiln):
     words = ("bench", classifier(4), "--device", "cpu", "--effort", 0, "--memory-limit")
     assert "weights alone need" in kiln(*words, "8K", status=3).stderr

@@ -85,6 +85,11 @@ def test_tensors_by_name_and_a_plugin_in_another_process(program):
         np.testing.assert_allclose(np.fromfile("out.raw", np.float32).reshape(-1, 6), wanted, atol=2e-2)
 
 
+def test_the_workspace_becomes_the_plans_scratch_limit(kiln, program):
+    program("tensors_10", "build", dense_model(), "m.plan")
+    assert kiln.json("inspect", "m.plan")["options"]["scratch-limit"] == "256.0 MiB"
+
+
 def test_a_plugin_gets_a_clone_for_each_thread_and_for_greater_shapes():
     folders = [f"-I{ROOT / folder}" for folder in ("include", "include/kiln/compat", "tests/compat")]
     flags = ["-std=c++11", "-pthread", "-DKILN_TENSORRT_MAJOR=8", "-o", "adapter"]
