@@ -1,9 +1,11 @@
 """Builds that are killed or run at once, and programs that run for long."""
 
 import gc
+import multiprocessing
 import resource
 import subprocess
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import kilnrt
@@ -68,20 +70,26 @@ def assert_leaks_nothing(work, times, most_bytes):
     for _ in range(times):
         work()
     after, later_handles = holdings()
-    assert after - before < most_bytes
-    assert later_handles == handles
+    assert after - before < most_bytes, (before, after)
+    assert later_handles == handles, (handles, later_handles)
 
 
-@pytest.mark.large
-def test_a_million_runs_leak_nothing(device):
+def run_a_million_times(device):
     """No allocation is smaller than 16 bytes."""
     engine, x = kilnrt.build(echo_model(Path("m.onnx"), [4]), device=device), np.zeros(4, np.float32)
     assert_leaks_nothing(lambda: engine.run(x), 1_000_000, 1 << 20)
 
 
-@pytest.mark.large
-def test_a_thousand_loads_leak_nothing(device):
+def load_a_thousand_times(device):
     built = kilnrt.build(DIGITS, device=device, effort=0)
     built.save("m.plan")
     x = np.zeros((1, *built.inputs[0].shape[1:]), np.float32)
     assert_leaks_nothing(lambda: kilnrt.load("m.plan", device=device).run(x), 1000, 1 << 20)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("task", [run_a_million_times, load_a_thousand_times])
+def test_nothing_leaks(device, task):
+    """In a process of its own: in the heap that other tests leave, a leak could hide, and pages come and go."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        fresh.submit(task, device).result()
